@@ -1,0 +1,1 @@
+"""Types, value ranges, layouts, expressions and programs."""

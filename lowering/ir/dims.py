@@ -1,0 +1,214 @@
+"""Dimensions: integers, or polynomials over symbols.
+
+Equal polynomials are equal for every size, so `==` is a sound test and `!=` means "not known to be equal".
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias, Union
+
+from lowering.errors import TypeCheckError
+
+Dim: TypeAlias = Union[int, "Symbolic"]
+Shape: TypeAlias = tuple[Dim, ...]
+TYPICAL_SIZE = 64
+ANONYMOUS = "?"
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A factor that is no polynomial of its parts: a floor division, broadcast, minimum or maximum."""
+
+    function: str
+    parts: tuple[Dim, ...]
+
+    def __str__(self) -> str:
+        return f"{self.function}({', '.join(map(str, self.parts))})"
+
+
+Monomial: TypeAlias = tuple[str | Derived, ...]
+
+
+@dataclass(frozen=True)
+class Symbolic:
+    """A sum of products of non-negative unknowns, with integer coefficients."""
+
+    terms: tuple[tuple[Monomial, int], ...]
+
+    @cached_property
+    def name(self) -> str | None:
+        """The name, if this is one symbol and nothing more."""
+        match self.terms:
+            case (((str() as name,), 1),):
+                return name
+        return None
+
+    @cached_property
+    def _text(self) -> str:
+        products = ("*".join(map(str, m if c == 1 and m else (c, *m))) for m, c in self.terms)
+        return " + ".join(products).replace("+ -", "- ")
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __add__(self, other: Dim) -> Dim:
+        return _polynomial((*self.terms, *_terms(other)))
+
+    def __mul__(self, other: Dim) -> Dim:
+        pairs = itertools.product(self.terms, _terms(other))
+        return _polynomial((tuple(sorted(m + n, key=str)), c * d) for (m, c), (n, d) in pairs)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + other * -1
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return self * -1 + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        if (quotient := exact_quotient(self, other)) is not None:
+            return quotient
+        if isinstance(other, Symbolic) or other < 0:
+            return _derived("floordiv", self, other)
+        whole = _polynomial((m, c // other) for m, c in self.terms)
+        rest = _polynomial((m, c % other) for m, c in self.terms)
+        match _terms(rest):
+            case (((Derived("floordiv", (inner, int() as by)),), 1), *more) if by > 0:
+                if isinstance(offset := _polynomial(more), int):
+                    return whole + (inner + offset * by) // (by * other)
+        return whole if isinstance(rest, int) else whole + _derived("floordiv", rest, other)
+
+    def __rfloordiv__(self, other: int) -> Dim:
+        return _derived("floordiv", other, self) if other else 0
+
+
+def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
+    return dim.terms if isinstance(dim, Symbolic) else (((), dim),)
+
+
+def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    sums: Counter[Monomial] = Counter()
+    for monomial, coefficient in terms:
+        sums[monomial] += coefficient
+    kept = sorted(((m, c) for m, c in sums.items() if c), key=lambda term: (-len(term[0]), str(term[0])))
+    return Symbolic(tuple(kept)) if kept and kept[0][0] else sums[()]
+
+
+def _derived(function: str, *parts: Dim) -> Symbolic:
+    return Symbolic((((Derived(function, parts),), 1),))
+
+
+def _associative(function: str, *dims: Dim) -> Dim:
+    parts: set[Dim] = set()
+    for dim in dims:
+        match _terms(dim):
+            case (((Derived() as inner,), 1),) if inner.function == function:
+                parts.update(inner.parts)
+            case _:
+                parts.add(dim)
+    return _derived(function, *sorted(parts, key=str))
+
+
+def symbol(name: str) -> Symbolic:
+    return Symbolic((((name,), 1),))
+
+
+_anonymous = itertools.count()
+
+
+def fresh_symbol() -> Symbolic:
+    """An unknown size that is not known to equal any other."""
+    return symbol(f"{ANONYMOUS}_{next(_anonymous)}")
+
+
+def never_negative(dim: Dim) -> bool:
+    """Whether the dimension is known to be at least 0 for every size."""
+    derived = (f for m, _ in _terms(dim) for f in m if isinstance(f, Derived))
+    return all(c >= 0 for _, c in _terms(dim)) and all(
+        (any if f.function == "max" else all)(map(never_negative, f.parts)) for f in derived
+    )
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    return a if never_negative(b - a) else b if never_negative(a - b) else _associative("min", a, b)
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    return b if never_negative(b - a) else a if never_negative(a - b) else _associative("max", a, b)
+
+
+def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
+    """The quotient, if the division leaves no remainder at any size."""
+    if divisor == 0:
+        return None
+    if dividend == 0 or dividend == divisor:
+        return int(dividend != 0)
+    (factors, coefficient), *more = _terms(divisor)
+    if more:
+        return None
+    terms = []
+    for monomial, c in _terms(dividend):
+        if c % coefficient or Counter(factors) - Counter(monomial):
+            return None
+        terms.append((tuple((Counter(monomial) - Counter(factors)).elements()), c // coefficient))
+    return _polynomial(terms)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def may_equal(a: Dim, b: Dim) -> bool:
+    return a == b or isinstance(a, Symbolic) or isinstance(b, Symbolic)
+
+
+def is_static(shape: Shape) -> bool:
+    return all(isinstance(dim, int) for dim in shape)
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    """NumPy's broadcasting. A symbol may be 1, so two different symbols give a third size."""
+    result: list[Dim] = []
+    for dims in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        sizes = {dim for dim in dims if dim != 1}
+        known = {dim for dim in sizes if isinstance(dim, int)}
+        if len(known) > 1:
+            raise TypeCheckError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+        sizes = known or sizes or {1}
+        result.append(sizes.pop() if len(sizes) == 1 else _associative("broadcast", *sizes))
+    return tuple(reversed(result))
+
+
+_FUNCTIONS: dict[str, Callable[[list[int]], int]] = {
+    "floordiv": lambda parts: parts[0] // parts[1] if parts[1] else 0,
+    "broadcast": lambda parts: max((part for part in parts if part != 1), default=1),
+    "min": min,
+    "max": max,
+}
+
+
+def size_of(dim: Dim, sizes: Mapping[str, int]) -> int:
+    """The dimension's value. A symbol with no given size has the typical one."""
+    if isinstance(dim, int):
+        return dim
+
+    def factor(part: str | Derived) -> int:
+        if isinstance(part, str):
+            return sizes.get(part, TYPICAL_SIZE)
+        return _FUNCTIONS[part.function]([size_of(inner, sizes) for inner in part.parts])
+
+    return sum(c * math.prod(map(factor, monomial)) for monomial, c in dim.terms)

@@ -1,0 +1,104 @@
+"""The types of values."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from lowering.errors import TypeCheckError
+from lowering.ir import dims, dtypes
+from lowering.ir.dims import Dim, Shape
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    shape: Shape
+    dtype: str
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True, slots=True)
+class TupleType:
+    fields: tuple[Type, ...]
+
+    def __str__(self) -> str:
+        return f"({', '.join(map(str, self.fields))})"
+
+
+@dataclass(frozen=True, slots=True)
+class UnknownType:
+    """A tensor of unknown rank, or no tensor at all. Only opaque operators take it."""
+
+    dtype: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[...]" if self.dtype else "an unknown type"
+
+
+Type: TypeAlias = TensorType | TupleType | UnknownType
+
+
+def tensor_type(shape: Iterable[Any] | int, dtype: Any) -> TensorType:
+    """A type from a user's spelling: a dimension is an integer, a name, or None for "any size"."""
+    if not isinstance(shape, Iterable) or isinstance(shape, str):
+        shape = (shape,)
+    return TensorType(tuple(map(_dimension, shape)), dtypes.dtype_name(dtype))
+
+
+def _dimension(dim: Any) -> Dim:
+    if dim is None or dim == dims.ANONYMOUS:
+        return dims.fresh_symbol()
+    if isinstance(dim, dims.Symbolic):
+        return dim
+    if isinstance(dim, str) and dim:
+        return dims.symbol(dim)
+    if hasattr(dim, "__index__") and dim >= 0:
+        return operator.index(dim)
+    raise TypeCheckError(f"a dimension is an integer from 0 up, a name or None, not {dim!r}")
+
+
+def leaves(type: Type) -> list[TensorType | UnknownType]:
+    """The type with its tuples flattened."""
+    if isinstance(type, TupleType):
+        return [leaf for field in type.fields for leaf in leaves(field)]
+    return [type]
+
+
+def concrete(type: Type, sizes: Mapping[str, int]) -> Type:
+    """The type with a size in place of each symbol."""
+    if isinstance(type, TupleType):
+        return TupleType(tuple(concrete(field, sizes) for field in type.fields))
+    if isinstance(type, UnknownType) or dims.is_static(type.shape):
+        return type
+    return TensorType(tuple(max(dims.size_of(dim, sizes), 0) for dim in type.shape), type.dtype)
+
+
+def elements(type: Type) -> int:
+    """How many elements a value has, symbols at their typical size."""
+    if isinstance(type, TensorType):
+        return math.prod(max(dims.size_of(dim, {}), 0) for dim in type.shape)
+    return sum(map(elements, type.fields)) if isinstance(type, TupleType) else 0
+
+
+def byte_size(type: Type) -> int:
+    return sum(
+        elements(leaf) * dtypes.width(leaf.dtype) for leaf in leaves(type) if isinstance(leaf, TensorType)
+    )
+
+
+def compatible(a: Type, b: Type) -> bool:
+    """Whether one value could have both types."""
+    if isinstance(a, TensorType) and isinstance(b, TensorType):
+        return a.dtype == b.dtype and a.rank == b.rank and all(map(dims.may_equal, a.shape, b.shape))
+    if isinstance(a, TupleType) and isinstance(b, TupleType):
+        return len(a.fields) == len(b.fields) and all(map(compatible, a.fields, b.fields))
+    return isinstance(a, UnknownType) or isinstance(b, UnknownType)

@@ -1,0 +1,37 @@
+"""Every operator's record. Each is an attribute here under the name that it has in its family's file."""
+
+from __future__ import annotations
+
+from lowering.ir.operator import Operator
+from lowering.ops import (
+    convolutions,
+    fills,
+    movement,
+    norms,
+    pointwise,
+    pooling,
+    quantized,
+    reductions,
+    reshapes,
+    resizing,
+    structure,
+)
+
+_FAMILIES = (
+    structure, pointwise, reshapes, movement, fills, reductions, convolutions, pooling, resizing, norms, quantized,
+)  # fmt: skip
+
+# A trailing underscore keeps a record from hiding a built-in.
+BY_PYTHON_NAME: dict[str, Operator] = {
+    name: record
+    for family in _FAMILIES
+    for name, record in vars(family).items()
+    if isinstance(record, Operator)
+}
+OPERATORS: dict[str, Operator] = {record.name: record for record in BY_PYTHON_NAME.values()}
+globals().update(BY_PYTHON_NAME)
+
+
+def __getattr__(name: str) -> Operator:
+    """Gives type checkers the type of the records above."""
+    raise AttributeError(f"there is no operator {name!r}")

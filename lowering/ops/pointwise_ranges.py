@@ -1,0 +1,150 @@
+"""Range rules of the elementwise and broadcast operators.
+
+Rounding is monotone, so bounds that are computed as the elements are need no slack.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from lowering.ir import dtypes, ranges
+from lowering.ir.dtypes import Number
+from lowering.ir.expr import Expr
+from lowering.ir.ranges import Range, between
+
+INF = math.inf
+
+
+def add(node: Expr, a: Range, b: Range) -> Range:
+    nan = a.nan or b.nan or (a.low == -INF and b.high == INF) or (a.high == INF and b.low == -INF)
+    result = between(a.low + b.low, a.high + b.high, node.dtype, nan=nan, whole=a.whole and b.whole)
+    return replace(result, minus_zero=a.minus_zero and b.minus_zero)
+
+
+def _negated(x: Range) -> Range:
+    return replace(x, low=-x.high, high=-x.low, minus_zero=x.spans_zero)
+
+
+def subtract(node: Expr, a: Range, b: Range) -> Range:
+    return add(node, a, _negated(b))
+
+
+def negative(node: Expr, x: Range) -> Range:
+    return between(-x.high, -x.low, node.dtype, nan=x.nan, whole=x.whole)
+
+
+def absolute(node: Expr, x: Range) -> Range:
+    low = 0 if x.spans_zero else min(abs(x.low), abs(x.high))
+    return replace(between(low, x.magnitude, node.dtype, nan=x.nan, whole=x.whole), minus_zero=False)
+
+
+def multiply(node: Expr, a: Range, b: Range) -> Range:
+    corners = [x * y if x and y else 0 for x in (a.low, a.high) for y in (b.low, b.high)]
+    nan = a.nan or b.nan or (a.spans_zero and b.magnitude == INF) or (b.spans_zero and a.magnitude == INF)
+    result = between(min(corners), max(corners), node.dtype, nan=nan, whole=a.whole and b.whole)
+    positive = all(x.low >= 0 and not x.minus_zero for x in (a, b))
+    return replace(result, minus_zero=False) if positive else result
+
+
+def divide(node: Expr, a: Range, b: Range) -> Range:
+    if b.spans_zero or (a.magnitude == INF and b.magnitude == INF):
+        return ranges.full(node.dtype)
+    pairs = [(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
+    if dtypes.is_float(node.dtype):
+        corners = [x / y for x, y in pairs]
+    else:
+        corners = [abs(x) // abs(y) * (1 if (x < 0) == (y < 0) else -1) for x, y in pairs]
+    return between(min(corners), max(corners), node.dtype, nan=a.nan or b.nan)
+
+
+def _shift(apply: Callable[[int, int], int]) -> Callable[[Expr, Range, Range], Range]:
+    def rule(node: Expr, x: Range, by: Range) -> Range:
+        if not dtypes.is_integer(node.dtype) or not by.within(0, 8 * dtypes.width(node.dtype) - 1):
+            return ranges.full(node.dtype)
+        corners = [apply(int(a), int(b)) for a in (x.low, x.high) for b in (by.low, by.high)]
+        return between(min(corners), max(corners), node.dtype)
+
+    return rule
+
+
+left_shift = _shift(lambda x, by: x << by)
+right_shift = _shift(lambda x, by: x >> by)
+
+
+def bitwise_and(node: Expr, a: Range, b: Range) -> Range:
+    masks = [x.high for x in (a, b) if x.low >= 0]
+    return between(0, min(masks), node.dtype) if masks else ranges.full(node.dtype)
+
+
+def _extreme(pick: Callable[[Number, Number], Number]) -> Callable[[Expr, Range, Range], Range]:
+    def rule(node: Expr, a: Range, b: Range) -> Range:
+        return replace(a.hull(b), low=pick(a.low, b.low), high=pick(a.high, b.high))
+
+    return rule
+
+
+maximum = _extreme(max)
+minimum = _extreme(min)
+
+
+def clamped(x: Range, low: Number, high: Number) -> Range:
+    """The range of min(max(x, low), high)."""
+    reached = [bound for bound, hit in ((low, x.low < low), (high, max(x.high, low) > high)) if hit]
+    return Range(
+        min(max(x.low, low), high),
+        min(max(x.high, low), high),
+        x.nan,
+        x.whole and all(math.isinf(bound) or bound == int(bound) for bound in reached),
+        (x.minus_zero and low <= 0 <= high) or any(b == 0 and math.copysign(1, b) < 0 for b in reached),
+    )
+
+
+def cast(node: Expr, x: Range) -> Range:
+    source, target = node.operands[0].dtype, node.dtype
+    if target == "bool":
+        return Range(int(not x.spans_zero), int(x.only != 0), whole=True)
+    if dtypes.is_float(target):
+        # A 64-bit integer rounds once here and may round twice in the reference.
+        slack = (
+            x.magnitude * dtypes.epsilon(target) if dtypes.is_integer(source) and x.magnitude > 2**24 else 0
+        )
+        result = between(x.low - slack, x.high + slack, target, nan=x.nan, whole=x.whole)
+        underflows = x.low < 0 and not x.whole
+        return replace(result, minus_zero=result.minus_zero and (x.minus_zero or underflows))
+    return between(math.trunc(x.low), math.trunc(x.high), target) if x.finite else ranges.full(target)
+
+
+def rounding(function: Callable[[Number], int]) -> Callable[[Expr, Range], Range]:
+    def rule(node: Expr, x: Range) -> Range:
+        low, high = (function(bound) if math.isfinite(bound) else bound for bound in (x.low, x.high))
+        result = between(low, high, node.dtype, nan=x.nan, whole=True)
+        return replace(result, minus_zero=result.minus_zero and (x.minus_zero or x.low < 0))
+
+    return rule
+
+
+def increasing(
+    function: Callable[[float], float], image: tuple[float, float], domain_start: float = -INF
+) -> Callable[[Expr, Range], Range]:
+    """The rule of a rising library function, whose last digits differ between libraries."""
+
+    def rule(node: Expr, x: Range) -> Range:
+        slack = 8 * dtypes.epsilon(node.dtype)
+
+        def bound(value: Number, direction: int) -> float:
+            try:
+                y = function(float(value))
+            except (OverflowError, ValueError):
+                return image[direction > 0]
+            y += direction * (abs(y) * slack + dtypes.smallest_normal(node.dtype)) if math.isfinite(y) else 0
+            return min(max(y, image[0]), image[1])
+
+        return between(bound(x.low, -1), bound(x.high, 1), node.dtype, nan=x.nan or x.low < domain_start)
+
+    return rule
+
+
+def bounded(low: float, high: float) -> Callable[[Expr, Range], Range]:
+    return lambda node, x: between(low, high, node.dtype, nan=dtypes.is_float(node.dtype) and not x.finite)
