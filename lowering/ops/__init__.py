@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from lowering.ir.operator import Operator
 from lowering.ops import (
+    activations,
     convolutions,
     fills,
     movement,
     norms,
+    passthrough,
     pointwise,
     pooling,
     quantized,
@@ -19,6 +21,7 @@ from lowering.ops import (
 
 _FAMILIES = (
     structure, pointwise, reshapes, movement, fills, reductions, convolutions, pooling, resizing, norms, quantized,
+    activations, passthrough,
 )  # fmt: skip
 
 # A trailing underscore keeps a record from hiding a built-in.

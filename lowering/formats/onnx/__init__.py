@@ -1,0 +1,74 @@
+"""ONNX models. The ONNX libraries are imported on first use."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lowering.errors import EqsatError
+from lowering.formats.onnx.options import OnnxOptions
+from lowering.formats.onnx.origin import Origin
+from lowering.ir.program import Program
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+__all__ = ["OnnxOptions", "is_onnx", "read_onnx", "reread", "save_onnx", "to_model", "with_promises"]
+
+PROMISE_PREFIX = "eqsat."
+_DEFAULTS = OnnxOptions()
+
+
+def is_onnx(program: Program) -> bool:
+    return isinstance(program.origin, Origin)
+
+
+def read_onnx(source: Path | str | ModelProto, options: OnnxOptions = _DEFAULTS) -> Program:
+    """Weights are read from the source when needed, so it must not change while the program is in use."""
+    from lowering.formats.onnx.files import load_model
+    from lowering.formats.onnx.model import read_model
+
+    if isinstance(source, Path | str):
+        return read_model(load_model(Path(source)), Path(source).absolute(), options)
+    return read_model(source, None, options)
+
+
+def reread(program: Program, options: OnnxOptions) -> Program:
+    """The program as it is under other options."""
+    from lowering.formats.onnx.model import read_model
+
+    origin = program.origin
+    if not isinstance(origin, Origin):
+        raise EqsatError("options for ONNX models were given, but the program was not read from one")
+    if options == origin.options:
+        return program
+    if program.functions is origin.functions:
+        return _promising(read_model(origin.model, origin.path, options), origin.metadata)
+    return read_model(to_model(program), None, options)
+
+
+def to_model(program: Program) -> ModelProto:
+    """The model with all of its weights in memory."""
+    from lowering.formats.onnx.writer import write_model
+
+    return write_model(program).whole()
+
+
+def save_onnx(program: Program, path: Path | str) -> None:
+    """Weights go to `<path>.data` if the source had external data, or if one file cannot hold them."""
+    from lowering.formats.onnx.files import save_model
+    from lowering.formats.onnx.writer import write_model
+
+    save_model(write_model(program), Path(path), external=is_onnx(program) and program.origin.external)
+
+
+def with_promises(program: Program, promises: Mapping[str, str]) -> Program:
+    """The program with `eqsat.<name>` in its model's metadata for each promise."""
+    named = {PROMISE_PREFIX + name.removeprefix(PROMISE_PREFIX): text for name, text in promises.items()}
+    return _promising(program, named) if is_onnx(program) else program
+
+
+def _promising(program: Program, metadata: Mapping[str, str]) -> Program:
+    return replace(program, origin=replace(program.origin, metadata={**program.origin.metadata, **metadata}))

@@ -1,0 +1,121 @@
+"""Walking and ordering ONNX's own messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from google.protobuf.message import Message
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+
+from lowering.errors import EqsatError
+
+STANDARD = ("", "ai.onnx")
+QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
+_M = TypeVar("_M", bound=Message)
+
+
+def without(message: _M, *fields: str) -> _M:
+    """A copy that lacks some fields, made without touching them: they may hold gigabytes."""
+    kept = (f for f in message.DESCRIPTOR.fields if f.name not in fields)
+    present = (f.name for f in kept if not f.has_presence or message.HasField(f.name))
+    return type(message)(**{name: getattr(message, name) for name in present})
+
+
+def emptied(graph: GraphProto) -> GraphProto:
+    return without(graph, "node", "initializer", "sparse_initializer", "value_info")
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [graph for a in node.attribute for graph in ([a.g] if a.HasField("g") else a.graphs)]
+
+
+def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from all_nodes(graph.node)
+
+
+def count_nodes(model: ModelProto) -> int:
+    """Subgraphs count, and Constant nodes do not."""
+    return sum(node.op_type != "Constant" for node in all_nodes(model.graph.node))
+
+
+def held_tensors(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
+    """The tensors in the nodes' attributes and subgraphs."""
+    for node in all_nodes(nodes):
+        for attribute in node.attribute:
+            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+        for graph in subgraphs(node):
+            yield from graph.initializer
+
+
+def describe(node: NodeProto) -> str:
+    return f"{node.op_type} node {node.name or next(iter(node.output), '')!r}"
+
+
+def reads(node: NodeProto) -> list[str]:
+    """The node's inputs, and the values that its subgraphs capture."""
+    names = [name for name in node.input if name]
+    for graph in subgraphs(node):
+        own = {value.name for value in (*graph.input, *graph.initializer)}
+        own.update(sparse.values.name for sparse in graph.sparse_initializer)
+        own.update(name for inner in graph.node for name in inner.output)
+        used = [*(name for inner in graph.node for name in reads(inner)), *(v.name for v in graph.output)]
+        names += [name for name in used if name not in own]
+    return names
+
+
+def needed_nodes(graph: GraphProto, outputs: Iterable[str]) -> list[NodeProto]:
+    """The nodes that the outputs depend on, operands first, and otherwise in the file's order."""
+    nodes = list(graph.node)
+    producer: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if producer.setdefault(name, index) != index:
+                raise EqsatError(f"two nodes compute {name!r}")
+    operands: dict[int, list[int]] = {}
+    pending = [producer[name] for name in outputs if name in producer]
+    while pending:
+        if (index := pending.pop()) not in operands:
+            operands[index] = [producer[name] for name in reads(nodes[index]) if name in producer]
+            pending += operands[index]
+    order: dict[int, None] = {}
+    entered: set[int] = set()
+    stack = [(index, False) for index in sorted(operands, reverse=True)]
+    while stack:
+        index, finished = stack.pop()
+        if finished:
+            order[index] = None
+        elif index not in order:
+            if index in entered:
+                raise EqsatError(f"{describe(nodes[index])} depends on its own result")
+            entered.add(index)
+            stack += [(index, True), *((operand, False) for operand in operands[index])]
+    return [nodes[index] for index in order]
+
+
+def quantized_values(nodes: list[NodeProto], weights: set[str]) -> set[str]:
+    """The results of nodes that a runtime fuses with the quantization around them, if it finds them as they are.
+
+    Such a node reads a dequantized weight, or leads from a dequantized value to a quantized one.
+    """
+    quantized = {name for node in nodes if node.op_type == QUANTIZE for name in node.input[:1]}
+    clips = [
+        node for node in nodes if node.op_type in ("Relu", "Clip") and quantized.intersection(node.output)
+    ]
+    quantized.update(name for node in clips for name in node.input[:1])
+    stored = set(weights)
+    dequantized: dict[str, bool] = {}
+    grouped: set[str] = set()
+    for node in nodes:
+        of_weight = stored.issuperset(node.input[:1])
+        read = [dequantized[name] for name in node.input if name in dequantized]
+        if node.op_type == DEQUANTIZE:
+            dequantized.update(dict.fromkeys(node.output, of_weight))
+        elif node.op_type in ("Constant", QUANTIZE) and of_weight:
+            stored.update(node.output)
+        elif any(read) or (read and quantized.intersection(node.output)):
+            grouped.update(node.output)
+    return grouped.union(*(node.output for node in clips if grouped.intersection(node.input)))

@@ -1,0 +1,72 @@
+"""What an ONNX file holds besides the computation, kept for the writer to put back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lowering.formats.onnx.options import OnnxOptions
+from lowering.ir.dtypes import Array
+from lowering.ir.program import Function
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from lowering.formats.onnx.target import Target
+    from lowering.formats.onnx.tensors import Stored
+
+
+@dataclass(frozen=True)
+class Label:
+    """How the source named and described a node, and what it called the node's value."""
+
+    name: str = ""
+    doc_string: str = ""
+    metadata: tuple[tuple[str, str], ...] = ()
+    value: str = ""
+
+
+@dataclass(frozen=True)
+class Body:
+    """A subgraph. Its function's parameters are the graph's inputs, then the values that it captures."""
+
+    function: str
+    captures: int
+
+
+@dataclass(frozen=True)
+class Source:
+    """A node that passes through. Its operands are the inputs that it has, then each body's captures."""
+
+    node: bytes = field(repr=False)  # a NodeProto with numbered inputs and outputs, and emptied subgraphs
+    opset: int
+    bodies: tuple[Body, ...] = ()
+    declared: tuple[bytes, ...] = field(default=(), repr=False)  # its outputs' types, where none are inferred
+
+    def evaluate(self, *operands: Array) -> Any:
+        from lowering.formats.onnx.runtime import run_node
+
+        results = run_node(self.node, self.opset, operands)
+        return results[0] if len(results) == 1 else tuple(results)
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    model: ModelProto = field(repr=False)  # as it was read, without its external data
+    path: Path | None
+    options: OnnxOptions
+    target: Target
+    header: ModelProto = field(repr=False)  # the model to write, without nodes and initializers
+    defaults: Mapping[str, Stored]  # the inputs that have an initializer
+    functions: tuple[Function, ...] = field(repr=False)  # as they were read
+    external: bool
+    metadata: Mapping[str, str] = field(default_factory=dict)  # to add to the model's
+
+    @property
+    def node_count(self) -> int:
+        """Of the source. The functions have fewer, because reading resolves shape arithmetic."""
+        from lowering.formats.onnx.graphs import count_nodes
+
+        return count_nodes(self.model)

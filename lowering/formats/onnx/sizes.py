@@ -1,0 +1,149 @@
+"""Shape arithmetic: the elements of small integer tensors, as numbers, symbolic sizes, or None if unknown."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lowering import ops
+from lowering.errors import EqsatError
+from lowering.ir import dims, dtypes
+from lowering.ir.dims import Derived, Dim
+from lowering.ir.dtypes import Array
+from lowering.ir.expr import CONST, Expr
+from lowering.ir.operator import Operator, Trait
+from lowering.ir.types import TensorType, Type, elements
+
+Size: TypeAlias = Dim | None
+MOST_ELEMENTS = 64
+_LONGEST_FORMULA = 400  # characters: sizes that are built from each other can double at every step
+_TRACKED = ("int64", "int32", "bool")  # sizes are taken to fit in 32 bits
+
+
+def is_tracked(type: Type) -> bool:
+    small = isinstance(type, TensorType) and dims.is_static(type.shape) and elements(type) <= MOST_ELEMENTS
+    return small and isinstance(type, TensorType) and type.dtype in _TRACKED
+
+
+def is_unwieldy(size: Size) -> bool:
+    return len(str(size)) > _LONGEST_FORMULA
+
+
+def symbols(dim: Dim) -> Iterator[str]:
+    for monomial, _ in () if isinstance(dim, int) else dim.terms:
+        for factor in monomial:
+            if isinstance(factor, Derived):
+                yield from itertools.chain.from_iterable(map(symbols, factor.parts))
+            else:
+                yield factor
+
+
+def as_elements(sizes: Sequence[Size], shape: Sequence[Any]) -> Array:
+    array = np.empty(len(sizes), object)
+    array[:] = sizes
+    return array.reshape(shape)
+
+
+class Sizes:
+    """What is known of the model's shape computations."""
+
+    def __init__(self) -> None:
+        self.elements: dict[Expr, Array] = {}
+        self.extents: set[Dim] = set()  # those of actual tensors, which cannot be negative
+        self.given: set[str] = set()  # the symbols of the model's inputs; the others depend on data
+        self._count = itertools.count()
+
+    def fresh(self) -> dims.Symbolic:
+        return dims.symbol(f"{dims.ANONYMOUS}{next(self._count)}")
+
+    def never_negative(self, size: Size) -> bool:
+        return size is not None and (dims.never_negative(size) or size in self.extents)
+
+    def depends_on_data(self, dim: Dim) -> bool:
+        return not self.given.issuperset(symbols(dim))
+
+    def of(self, x: Expr) -> Array | None:
+        if x in self.elements or not is_tracked(x.type):
+            return self.elements.get(x)
+        if x.op is CONST:
+            return np.asarray(x.attrs["value"].array().astype(np.int64).astype(object))
+        return as_elements([None] * elements(x.type), x.shape)
+
+    def vector(self, x: Expr | None) -> list[Size] | None:
+        known = None if x is None else self.of(x)
+        return None if known is None else list(known.reshape(-1))
+
+    def derive(self, node: Expr) -> Array | None:
+        """The elements of a node, from those of its operands."""
+        if not is_tracked(node.type) or not any(operand in self.elements for operand in node.operands):
+            return None
+        known = [self.of(operand) for operand in node.operands]
+        operands = [operand for operand in known if operand is not None]
+        if len(operands) < len(known):
+            return None
+        if Trait.MOVES in node.op.traits:
+            return _moved(node, operands)
+        if node.op is ops.prod and not node.operands[0].shape[1:]:
+            factors = list(operands[0].reshape(-1))
+            return None if None in factors else as_elements([dims.product(factors)], node.shape)
+        if node.op not in _ARITHMETIC or (node.dtype == "bool" and node.op not in _COMPARISONS):
+            return None
+        rows = zip(
+            *(np.broadcast_to(x, np.shape(np.broadcast(*operands))).flat for x in operands), strict=True
+        )
+        results = [None if None in row else _ARITHMETIC[node.op](self, *row) for row in rows]
+        low, high = dtypes.limits(node.dtype)
+        wraps = [is_unwieldy(size) or (isinstance(size, int) and not low <= size <= high) for size in results]
+        return as_elements(
+            [None if bad else size for bad, size in zip(wraps, results, strict=True)], node.shape
+        )
+
+    def less(self, a: Dim, b: Dim) -> int | None:
+        if self.never_negative(a - b):
+            return 0
+        below_zero = isinstance(a, int) and a < 0 and self.never_negative(b)
+        return 1 if below_zero or self.never_negative(b - a - 1) else None
+
+    def equal(self, a: Dim, b: Dim) -> int | None:
+        return 1 if a == b else 0 if self.less(a, b) or self.less(b, a) else None
+
+    def quotient(self, a: Dim, b: Dim) -> Size:
+        """Division truncates, which is rounding down only for what is not negative."""
+        if (exact := dims.exact_quotient(a, b)) is not None:
+            return exact
+        return a // b if isinstance(b, int) and b > 0 and self.never_negative(a) else None
+
+
+def _moved(node: Expr, operands: list[Array]) -> Array | None:
+    data = range(len(operands))[node.op.data_operands]
+    if node.op.evaluate is None or any(
+        x.op is not CONST for i, x in enumerate(node.operands) if i not in data
+    ):
+        return None
+    arrays = [x if i in data else x.astype(np.int64) for i, x in enumerate(operands)]
+    try:
+        return np.asarray(node.op.evaluate(node.attrs, *arrays), object)
+    except EqsatError:
+        return None
+
+
+_COMPARISONS: dict[Operator, Callable[..., Size]] = {
+    ops.equal: Sizes.equal,
+    ops.less: Sizes.less,
+    ops.greater: lambda sizes, a, b: sizes.less(b, a),
+}
+_ARITHMETIC: dict[Operator, Callable[..., Size]] = {
+    **_COMPARISONS,
+    ops.cast: lambda sizes, a: a,
+    ops.negative: lambda sizes, a: a * -1,
+    ops.add: lambda sizes, a, b: a + b,
+    ops.subtract: lambda sizes, a, b: a - b,
+    ops.multiply: lambda sizes, a, b: a * b,
+    ops.divide: Sizes.quotient,
+    ops.minimum: lambda sizes, a, b: dims.minimum(a, b),
+    ops.maximum: lambda sizes, a, b: dims.maximum(a, b),
+    ops.where: lambda sizes, condition, a, b: (a if condition else b) if isinstance(condition, int) else None,
+}

@@ -1,0 +1,56 @@
+"""What the optimizer may put into an ONNX program, and the nodes that the writer makes of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from lowering import ops
+from lowering.errors import TypeCheckError, expect
+from lowering.formats.onnx import opsets
+from lowering.formats.onnx.calls import Call, Operand, calls_in, exists
+from lowering.formats.onnx.layers import LAYERS, with_bias
+from lowering.formats.onnx.options import FOLD_LIMIT
+from lowering.formats.onnx.spellings import SPELLINGS
+from lowering.ir.expr import CONST, VAR, Expr
+
+_SPELLINGS = SPELLINGS | LAYERS
+STRUCTURAL = (VAR, CONST, ops.tuple_, ops.field)
+PASSED_THROUGH = (ops.opaque, ops.foreign)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    opset: int = 20  # for a program that has none of its own: the first with every activation and layer norm
+    sizes: Mapping[str, int] = field(default_factory=dict)  # the typical size of each symbol that has one
+    fold_limit: int = FOLD_LIMIT
+
+    def admits(self, node: Expr) -> bool:
+        """Whether the node can be written in this opset, in dtypes that ONNX Runtime runs."""
+        return self.node_count(node) is not None
+
+    def node_count(self, node: Expr) -> int | None:
+        """How many ONNX nodes it takes on its own; None if it is not admitted."""
+        if node.op in STRUCTURAL or node.op in PASSED_THROUGH:
+            return int(node.op in PASSED_THROUGH)
+        try:
+            return len(list(calls_in(self.spell(node, runs=True), self.opset)))
+        except TypeCheckError:
+            return None
+
+    def spell(self, node: Expr, *, runs: bool = False) -> Operand:
+        """The node's value, or the first of them, from those of its operands."""
+        expect(node.op in _SPELLINGS and self.opset >= opsets.OLDEST, "it has no such operator")
+        spelled = _SPELLINGS[node.op](node, self.opset)
+        for written in calls_in(spelled, self.opset):
+            if not exists(written, self.opset, runs=runs):
+                raise TypeCheckError(f"it has no such {written.op_type} for {written.dtype}")
+        return spelled
+
+    def joined(self, node: Expr, position: int) -> Call | None:
+        """One call that computes a node together with its operand at `position`, if there is one."""
+        try:
+            joint = with_bias(node, position, self.opset)
+        except TypeCheckError:
+            return None
+        return joint if all(exists(c, self.opset, runs=True) for c in calls_in(joint, self.opset)) else None

@@ -1,0 +1,68 @@
+"""A node being read, with the differences between opsets in where it keeps its parameters hidden."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnx import NodeProto, helper
+
+from lowering.errors import TypeCheckError, expect
+from lowering.formats.onnx import opsets
+from lowering.formats.onnx.sizes import Size, Sizes
+from lowering.ir.expr import CONST, Expr
+
+
+class View:
+    def __init__(self, proto: NodeProto, inputs: list[Expr | None], opset: int, sizes: Sizes) -> None:
+        self.proto, self.inputs, self.opset, self.sizes = proto, inputs, opset, sizes
+        self._attributes = {attribute.name: attribute for attribute in proto.attribute}
+        self.unread = set(self._attributes)  # an attribute that an importer ignored may change the meaning
+
+    @property
+    def operands(self) -> list[Expr]:
+        return [x for x in self.inputs if x is not None]
+
+    @property
+    def x(self) -> Expr:
+        return self[0]
+
+    def __getitem__(self, position: int) -> Expr:
+        if (operand := self.optional(position)) is None:
+            raise TypeCheckError(f"input {position} is missing")
+        return operand
+
+    def optional(self, position: int) -> Expr | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def moved(self, name: str) -> Expr | None:
+        """The input that holds what was once an attribute."""
+        names = opsets.moved_inputs(self.proto.op_type, self.opset)
+        return self.optional(names.index(name) + 1) if name in names else None
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """An attribute, or the constant input that took its place. The default is the schema's, if it has one."""
+        if (operand := self.moved(name)) is not None:
+            expect(operand.op is CONST, f"{name} is not constant")
+            return operand.attrs["value"].array().tolist()
+        self.unread.discard(name)
+        attribute = self._attributes.get(name)
+        schema = opsets.schema(self.proto.op_type, self.opset)
+        if attribute is None and default is None and schema and name in schema.attributes:
+            attribute = schema.attributes[name].default_value
+        if attribute is None or not attribute.type:
+            return default
+        value = helper.get_attribute_value(attribute)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def integers(self, name: str) -> list[int] | None:
+        value = self.get(name)
+        values = value if value is None or isinstance(value, list) else [value]
+        expect(all(isinstance(item, int) for item in values or ()), f"{name} must be a list of integers")
+        return values
+
+    def vector(self, position: int) -> list[Size]:
+        """What is known of the elements of an input that holds sizes."""
+        known = self.sizes.vector(self[position])
+        if known is None:
+            raise TypeCheckError(f"the length of input {position} is not known")
+        return known
