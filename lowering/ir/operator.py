@@ -43,6 +43,7 @@ class Trait(enum.StrEnum):
     AVERAGES = "averages"  # a weighted sum of its operand's elements
     ACCUMULATES = "accumulates"  # sums floats, so its rounding depends on their order
     RESAMPLES = "resamples"
+    POOLS = "pools"
     COMMUTES = "commutes"
     CONVOLVES = "convolves"
     NORMALIZES = "normalizes"

@@ -75,7 +75,7 @@ def _pool(
         floor = lowest(node.dtype)
         return x if windows_reach_data(node) else x.hull(Range(floor, floor, whole=True))
 
-    traits = {Trait.AVERAGES, Trait.ACCUMULATES} if averages else {Trait.SELECTS}
+    traits = {Trait.POOLS, *((Trait.AVERAGES, Trait.ACCUMULATES) if averages else (Trait.SELECTS,))}
     return Operator(
         name, 1, Kind.ANCHOR, infer, evaluate, {**attributes, "layout": text(letters), "out_layout": text("")},
         frozenset(traits), work, bounds, layout_attribute_map, layout_attributes={"layout": letters},

@@ -62,12 +62,14 @@ def _reduction(
 
     def infer(attrs: Draft, x: TensorType, *others: TensorType) -> TensorType:
         expect(common_dtype(x, *others) in accepts, f"does not take {x.dtype}")
-        if attrs["axis"] is None:
-            axes = tuple(range(x.rank))
+        if attrs["axis"] is None or not (attrs["axis"] or attrs["exclude"]):
+            axes = tuple(range(x.rank))  # as in Relay, an empty list means every axis
+        elif not attrs["axis"]:
+            axes = ()  # the canonical form of excluding every axis
         else:
             named = axes_in(attrs["axis"], x.rank)
             axes = tuple(axis for axis in range(x.rank) if (axis in named) != attrs["exclude"])
-        attrs.update(axis=axes, exclude=False)
+        attrs.update(axis=axes, exclude=not axes and x.rank > 0)
         if {Trait.SELECTS, Trait.INDEXES} & set(traits):
             expect(all(x.shape[axis] != 0 for axis in axes), "cannot choose among no elements")
         kept = tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape))

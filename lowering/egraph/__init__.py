@@ -1,0 +1,1 @@
+"""The e-graph: egglog matches patterns and keeps congruence; the facts about each class live beside it."""

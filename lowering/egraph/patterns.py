@@ -1,0 +1,122 @@
+"""The left-hand sides of rules, and the egglog queries that find them.
+
+A pattern is a Python expression:
+
+    cast(inner := cast(x))          operators by their builder names; `:=` names a matched node
+    (clip | relu)(x)                any of several operators
+    pointwise(..., t := transform(x))   a trait; `...` lets the operand be at any position
+    add(x, c := const())            a constant; the operands of a commutative operator match in both orders
+    operator()                      anything that computes; operands that are left out match anything
+    mapped()                        anything that has an axis map
+
+A name that stands twice is one e-class.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from lowering import ops
+from lowering.errors import EqsatError, suggestion
+from lowering.ir.expr import CONST, VAR
+from lowering.ir.operator import Kind, Operator, Trait
+
+ROOT = "root"
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    operators: frozenset[Operator]
+    operands: tuple[Pattern | str, ...]
+    name: str | None = None
+    anywhere: bool = False  # its one operand may be at any position
+
+    @cached_property
+    def commutes(self) -> bool:
+        return len(self.operands) == 2 and all(Trait.COMMUTES in op.traits for op in self.operators)
+
+    @cached_property
+    def nodes(self) -> tuple[Pattern, ...]:
+        """This node, and those under it."""
+        return (self, *(node for x in self.operands if isinstance(x, Pattern) for node in x.nodes))
+
+    @cached_property
+    def floating(self) -> tuple[Pattern, ...]:
+        """The nodes for which a match also says where their first operand is."""
+        return tuple(node for node in self.nodes if node.anywhere or node.commutes)
+
+    def names(self) -> Iterator[str]:
+        for node in self.nodes:
+            yield from (name for name in (node.name, *node.operands) if isinstance(name, str))
+
+    def query(self, tags: dict[frozenset[Operator], int]) -> tuple[str, list[str]]:
+        """The egglog query, and the columns of a match: a term for each node, then the positions."""
+        number = {node: i for i, node in enumerate(self.nodes)}
+        repeated = {name for name, count in Counter(self.names()).items() if count > 1}
+
+        def eclass(x: Pattern | str) -> str:
+            name = x if isinstance(x, str) else x.name
+            return f"c{number[x]}" if isinstance(x, Pattern) and name not in repeated else f"v_{name}"
+
+        atoms = []
+        for node, i in number.items():
+            atoms.append(f"(Tagged {tags[node.operators]} t{i} {eclass(node)})")
+            for k, operand in enumerate(node.operands):
+                if node in self.floating:
+                    atoms.append(f"(Operand t{i} p{i}_{k} {eclass(operand)})")
+                elif isinstance(operand, Pattern) or operand in repeated:
+                    atoms.append(f"(Operand t{i} {k} {eclass(operand)})")
+            if node.commutes:
+                atoms.append(f"(!= p{i}_0 p{i}_1)")
+        return " ".join(atoms), [f"t{i}" for i in number.values()] + [
+            f"p{number[n]}_0" for n in self.floating
+        ]
+
+
+def _families() -> dict[str, frozenset[Operator]]:
+    records = ops.OPERATORS.values()
+    named = {**ops.BY_PYTHON_NAME, "const": CONST, "var": VAR}
+    return {
+        **{trait.value: frozenset(op for op in records if trait in op.traits) for trait in Trait},
+        **{name.rstrip("_"): frozenset({op}) for name, op in named.items()},
+        "mapped": frozenset(op for op in records if op.axes is not None),
+        "operator": frozenset(op for op in records if op.kind is not Kind.FREE),
+    }
+
+
+_FAMILIES = _families()
+
+
+def parse_pattern(text: str) -> Pattern:
+    def fail(cause: str) -> EqsatError:
+        return EqsatError(f"pattern {text!r}: {cause}")
+
+    def family(node: ast.expr) -> frozenset[Operator]:
+        match node:
+            case ast.BinOp(left, ast.BitOr(), right):
+                return family(left) | family(right)
+            case ast.Name(name) if name in _FAMILIES:
+                return _FAMILIES[name]
+        raise fail(f"unknown operator {ast.unparse(node)!r}{suggestion(ast.unparse(node), _FAMILIES)}")
+
+    def call(node: ast.expr, name: str | None) -> Pattern:
+        match node:
+            case ast.Call(head, [ast.Constant(), only], []):
+                return Pattern(family(head), (operand(only),), name, anywhere=True)
+            case ast.Call(head, args, []):
+                return Pattern(family(head), tuple(map(operand, args)), name)
+        raise fail(f"expected a call without attributes, not {ast.unparse(node)}")
+
+    def operand(node: ast.expr) -> Pattern | str:
+        if isinstance(node, ast.Name) and node.id.isascii():
+            return node.id
+        return call(node.value, node.target.id) if isinstance(node, ast.NamedExpr) else call(node, None)
+
+    try:
+        return call(ast.parse(text.strip(), mode="eval").body, ROOT)
+    except SyntaxError as error:
+        raise fail(error.msg) from None

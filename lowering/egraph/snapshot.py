@@ -1,0 +1,145 @@
+"""An e-graph, or a program, as plain data for extraction: sizes are numbers, and the order is canonical."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from lowering.egraph.graph import EGraph
+from lowering.ir.attrs import Attrs
+from lowering.ir.expr import CONST, VAR, Expr
+from lowering.ir.operator import Kind, Operator, Work
+from lowering.ir.program import Function
+from lowering.ir.types import Type, byte_size, concrete, elements
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Value:
+    """An e-class. Symbols in its type have their typical sizes."""
+
+    id: int
+    type: Type
+    elements: int
+    bytes: int  # what reading or writing it moves; a scalar constant is an immediate, and moves nothing
+    source: Expr | None  # the input or the constant that gives it at no cost
+    nodes: list[Node] = field(default_factory=list)  # the ways to compute it
+    uses: int = 0  # in the input program
+
+    @property
+    def is_constant(self) -> bool:
+        return self.source is not None and self.source.op is CONST
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    """One way to compute a value."""
+
+    expr: Expr
+    op: Operator
+    attrs: Attrs
+    kind: Kind
+    value: Value
+    operands: tuple[Value, ...]
+    work: Work  # for each element of the value
+    is_input: bool  # the input program has this node
+
+    @property
+    def name(self) -> str:
+        return self.op.name
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    values: list[Value]
+    root: Value
+    # For the nodes of the input program. One that was folded, or is no longer needed, is left out.
+    value_of: Mapping[Expr, Value]
+    node_of: Mapping[Expr, Node]
+
+
+@dataclass(frozen=True)
+class Viewpoint:
+    """How a snapshot sizes symbols and classes operators."""
+
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    kinds: Mapping[str, Kind] = field(default_factory=dict)
+
+
+def snapshot_of_function(function: Function, view: Viewpoint) -> Snapshot:
+    """Each node is a class of its own."""
+    return _snapshot(
+        function, view, [[node] for node in function.nodes], lambda node: node, lambda node: node
+    )
+
+
+def snapshot_of_egraph(graph: EGraph, function: Function, view: Viewpoint) -> Snapshot:
+    def key(term: Any) -> Hashable:
+        return term.head, *(operand.eclass.id for operand in term.operands)
+
+    needed, pending = {graph.root.eclass}, [graph.root.eclass]
+    for eclass in pending:
+        fresh = {operand.eclass for term in eclass.members for operand in term.operands} - needed
+        needed |= fresh
+        pending += fresh
+    classes = []
+    for eclass in sorted(needed, key=lambda eclass: eclass.id):
+        distinct: dict[Hashable, Expr] = {}
+        for term in sorted(eclass.members, key=lambda term: term.id):
+            if not any(operand.same(term) for operand in term.operands):
+                distinct.setdefault(key(term), term)
+        classes.append(list(distinct.values()))
+
+    def class_key(term: Any) -> Hashable:
+        return term.eclass.id
+
+    return _snapshot(function, view, classes, class_key, key, graph.term_of)
+
+
+def _snapshot(
+    function: Function,
+    view: Viewpoint,
+    classes: Sequence[Sequence[Expr]],
+    class_key: Callable[[Expr], Hashable],
+    node_key: Callable[[Expr], Hashable],
+    term_of: Mapping[Expr, Expr] | None = None,
+) -> Snapshot:
+    @cache
+    def sized(type: Type) -> tuple[Type, int, int]:
+        fixed = concrete(type, view.sizes)
+        return fixed, elements(fixed), byte_size(fixed)
+
+    term_of = term_of or {node: node for node in function.nodes}
+    given = {node_key(term) for term in term_of.values()}
+    values: dict[Hashable, Value] = {}
+    for members in classes:
+        type, count, size = sized(members[0].type)
+        source = next((member for member in members if member.op in (CONST, VAR)), None)
+        immediate = source is not None and source.op is CONST and not source.rank
+        values[class_key(members[0])] = Value(len(values), type, count, 0 if immediate else size, source)
+    nodes: dict[Hashable, Node] = {}
+    for members, value in zip(classes, values.values(), strict=True):
+        for member in members:
+            if member.op not in (CONST, VAR):
+                operands = tuple(values[class_key(operand)] for operand in member.operands)
+                key = node_key(member)
+                nodes[key] = _node(member, value, operands, view, key in given)
+                value.nodes.append(nodes[key])
+    value_of = {node: values[key] for node, term in term_of.items() if (key := class_key(term)) in values}
+    node_of = {node: nodes[key] for node, term in term_of.items() if (key := node_key(term)) in nodes}
+    for value, count in _uses(set(node_of.values())).items():
+        value.uses = count
+    return Snapshot(list(values.values()), value_of[function.result], value_of, node_of)
+
+
+def _node(expr: Expr, value: Value, operands: tuple[Value, ...], view: Viewpoint, is_input: bool) -> Node:
+    op = expr.op
+    work = op.work(expr.attrs, value.type, *(x.type for x in operands)) if callable(op.work) else op.work
+    kind = view.kinds.get(op.name, op.kind) if op.is_pure(expr.attrs) else op.kind
+    return Node(expr, op, expr.attrs, kind, value, operands, work, is_input)
+
+
+def _uses(nodes: Iterable[Node]) -> Counter[Value]:
+    return Counter(operand for node in nodes for operand in set(node.operands))
