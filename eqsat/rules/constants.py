@@ -1,0 +1,69 @@
+"""Values that are known without running the program."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from eqsat.rules.guards import broadcast_as, constant, has_elements
+from eqsat.rules.language import present, require, rule
+from lowering import ops
+from lowering.egraph.terms import Term
+from lowering.ir import dims
+from lowering.ir.expr import Expr
+from lowering.ir.types import TensorType
+
+
+@rule("operator(..., const())", exact=True)
+def fold_constants(root: Term) -> Expr:
+    """An operator on constants is a constant."""
+    return present(
+        root.graph.folded_value(root, root.operands), "an operand is not constant, or the result too large"
+    )
+
+
+def _only_value(x: Term) -> Expr:
+    values = x.range
+    require(not values.minus_zero, "the value may be -0.0")
+    number = present(values.only, "the value is not one number")
+    return constant(
+        np.array(abs(number) if number == 0 else number, x.dtype if x.dtype == "uint64" else None), x.dtype
+    )
+
+
+@rule("operator()", exact=True)
+def fold_known_value(root: Term) -> Expr:
+    """A value whose range is one number is a fill of that number."""
+    require(root.eclass.range.low == root.eclass.range.high, "the value is not one number")
+    require(isinstance(root.type, TensorType) and dims.is_static(root.shape), "the shape is not fixed")
+    require(root.op.is_pure(root.attrs), "the operator has effects")
+    return ops.full(_only_value(root), root.shape) if root.rank else _only_value(root)
+
+
+@rule("shape_of(x)", exact=True)
+def fold_static_shape(root: Term, x: Term) -> Expr:
+    """A shape without symbols is a constant."""
+    require(dims.is_static(x.shape), "the shape is not fixed")
+    return constant(np.array(x.shape, np.int64), root.dtype)
+
+
+@rule("full_like(x, fill)", exact=True)
+def concretize_full_like(root: Term, fill: Term) -> Expr:
+    """The first operand only gives a type."""
+    require(dims.is_static(root.shape), "the shape is not fixed")
+    return ops.full(fill, root.shape, root.dtype)
+
+
+@rule("pointwise(..., fill := (const | full | zeros | ones | zeros_like | ones_like)())", exact=True)
+def use_scalar_for_fill(root: Term, fill: Term) -> Expr:
+    """An operand that is one number everywhere can be a scalar."""
+    require(fill.rank and has_elements(fill) and len(root.operands) > 1, "the operand is no fill")
+    scalar = _only_value(fill)
+    return broadcast_as(root.rebuilt(*(scalar if x.same(fill) else x for x in root.operands)), root)
+
+
+@rule("pointwise(..., wide := broadcast_to(x))", exact=True)
+def broadcast_implicitly(root: Term, wide: Term, x: Term) -> Expr:
+    """A broadcast operator needs no broadcast before it."""
+    result = root.rebuilt(*(x if operand.same(wide) else operand for operand in root.operands))
+    require(result.shape == root.shape, "the other operands do not give the shape")
+    return result

@@ -1,0 +1,166 @@
+"""Equality saturation: egglog finds matches, rules guard them, and their results go back into the e-graph."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from eqsat.rules.language import Declined, Rule
+from lowering.egraph.engine import Engine
+from lowering.egraph.graph import Context, EGraph, Union
+from lowering.egraph.patterns import Pattern
+from lowering.egraph.terms import Term
+from lowering.errors import TypeCheckError
+from lowering.ir import dtypes
+from lowering.ir.program import Function
+from lowering.ir.ranges import Range
+from lowering.ir.types import TensorType
+
+Match = tuple[int, ...]  # a pattern's number, a term for each of its nodes, and positions
+SATURATED = "saturated"
+
+
+@dataclass(frozen=True)
+class Budget:
+    nodes: float = math.inf
+    iterations: float = math.inf
+    deadline: float = math.inf  # on time.monotonic's clock
+
+
+@dataclass
+class Saturation:
+    graph: EGraph
+    stopped: str = SATURATED  # or the budget that ran out: "nodes", "iterations" or "time"
+    growth: list[int] = field(default_factory=list)  # nodes before the first iteration, and after each
+    declined: Counter[tuple[str, str]] = field(default_factory=Counter)  # by rule and reason
+
+
+def saturate(
+    function: Function,
+    rules: Sequence[Rule],
+    context: Context,
+    budget: Budget,
+    progress: Callable[[str], None] = lambda message: None,
+) -> Saturation:
+    # Exact rules go first, so that a range that they rely on is pinned before a rounding rule can widen it.
+    ordered = sorted(rules, key=lambda rule: not rule.exact or rule.unspecified)
+    patterns = [(rule, pattern) for rule in ordered for pattern in rule.patterns]
+    with tempfile.TemporaryDirectory(prefix="eqsat-") as folder:
+        engine = Engine([pattern for _, pattern in patterns], Path(folder))
+        return _Search(EGraph(function, engine, context), patterns).run(budget, progress)
+
+
+class _Search:
+    def __init__(self, graph: EGraph, patterns: list[tuple[Rule, Pattern]]) -> None:
+        self.graph, self.patterns = graph, patterns
+        self.result = Saturation(graph, growth=[len(graph.terms)])
+        self.seen: set[Match] = set()
+        # Matches that a rule declined, by the terms whose class it looked into.
+        self.waiting: defaultdict[Term, set[Match]] = defaultdict(set)
+
+    def run(self, budget: Budget, progress: Callable[[str], None]) -> Saturation:
+        result, graph = self.result, self.graph
+        while matches := self._next_matches():
+            if len(result.growth) > budget.iterations:
+                result.stopped = "iterations"
+            for match in matches:
+                if len(graph.terms) >= budget.nodes:
+                    result.stopped = "nodes"
+                elif time.monotonic() >= budget.deadline:
+                    result.stopped = "time"
+                if result.stopped != SATURATED:
+                    self._note_congruences(graph.engine.step(search=False)[0])
+                    return result
+                self._try(match)
+            result.growth.append(len(graph.terms))
+            progress(f"rewriting: iteration {len(result.growth) - 1}, {len(graph.terms):,} nodes")
+        return result
+
+    def _note_congruences(self, pairs: list[tuple[int, ...]]) -> None:
+        for left, right in pairs:
+            self.graph.note_congruence(self.graph.terms[left], self.graph.terms[right])
+
+    def _next_matches(self) -> list[Match]:
+        same, found = self.graph.engine.step()
+        self._note_congruences(same)
+        matches = set(found) - self.seen
+        self.seen |= matches
+        for eclass in {term.eclass for term in self.graph.changed}:
+            for term in eclass.members:
+                matches |= self.waiting.pop(term, set())
+        self.graph.changed.clear()
+        return sorted(matches)
+
+    def _try(self, match: Match) -> None:
+        graph = self.graph
+        rule, pattern = self.patterns[match[0]]
+        root = graph.terms[match[1]]
+        if root.is_constant or not isinstance(root.type, TensorType):
+            return
+        terms = [graph.terms[i] for i in match[1 : 1 + len(pattern.nodes)]]
+        if not all(map(graph.is_canonical, terms)) or (binding := _bind(pattern, terms, match)) is None:
+            return
+        graph.ranges_read.clear()
+        graph.members_read.clear()
+        try:
+            self._rewrite(rule, root, *binding)
+        except (Declined, TypeCheckError) as reason:
+            self.result.declined[rule.name, str(reason)] += 1
+            for term in (*graph.members_read, *graph.ranges_read):
+                self.waiting[term].add(match)
+
+    def _rewrite(
+        self, rule: Rule, root: Term, bound: dict[str, Term], premises: list[tuple[Term, Term]]
+    ) -> None:
+        graph = self.graph
+        replacement = rule.apply(bound)
+        if replacement.type != root.type:
+            raise Declined("the result's type is not known to be the same")
+        if (term := graph.add(replacement)) is None:
+            raise Declined("the result has an operator that is not admitted")
+        if not rule.exact and not _within_rounding(term.eclass.range, root.eclass.range, root.dtype):
+            raise Declined("the result's range is wider")
+        if not term.same(root):
+            if not graph.union(
+                Union(root, term, rule.name, premises), loose=not rule.exact or rule.unspecified
+            ):
+                raise Declined("a rewrite relies on the narrower range")
+            for read in graph.ranges_read:
+                read.eclass.pinned = True
+
+
+def _bind(
+    pattern: Pattern, terms: list[Term], match: Match
+) -> tuple[dict[str, Term], list[tuple[Term, Term]]] | None:
+    """The names of a match, and the equalities between operands and the terms matched in their place."""
+    term_at = dict(zip(pattern.nodes, terms, strict=True))
+    first_at = dict(zip(pattern.floating, match[1 + len(terms) :], strict=True))
+    bound: dict[str, Term] = {}
+    premises = []
+    for node, term in term_at.items():
+        if node.name is not None:
+            bound[node.name] = term
+        if len(term.operands) < len(node.operands):
+            return None
+        for index, part in enumerate(node.operands):
+            operand = term.operands[first_at[node] ^ index if node in first_at else index]
+            other = bound.setdefault(part, operand) if isinstance(part, str) else term_at[part]
+            if other is not operand:
+                premises.append((operand, other))
+    return bound, premises
+
+
+def _within_rounding(new: Range, old: Range, dtype: str) -> bool:
+    """Whether a range exceeds another by rounding alone: it has no new overflow, NaN, fraction or sign."""
+    if not dtypes.is_float(dtype):
+        return True
+    sizes = [abs(bound) for bound in (old.low, old.high) if math.isfinite(bound)]
+    slack = 64 * dtypes.epsilon(dtype) * max(sizes, default=0)
+    low = max(old.low - slack, 0) if old.low >= 0 else old.low - slack
+    high = min(old.high + slack, 0) if old.high <= 0 else old.high + slack
+    return new.within(low, high) and new.nan <= old.nan and new.whole >= old.whole
