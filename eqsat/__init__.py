@@ -1,1 +1,25 @@
 """An equality-saturation optimizer for tensor programs."""
+
+from eqsat import ops
+from eqsat.api import load, optimize, parse, run, save
+from eqsat.optimizer import Result
+from eqsat.report import Report
+from lowering.errors import EqsatError
+from lowering.ir.expr import Expr, const, var
+from lowering.ir.program import Program
+
+__all__ = [
+    "EqsatError",
+    "Expr",
+    "Program",
+    "Report",
+    "Result",
+    "const",
+    "load",
+    "ops",
+    "optimize",
+    "parse",
+    "run",
+    "save",
+    "var",
+]

@@ -1,0 +1,66 @@
+"""What a cost model is: which operators may share a kernel, and what a kernel costs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from lowering.egraph.snapshot import Node, Value
+from lowering.ir.operator import Kind, Trait
+
+MAX_OPERATORS = 256
+_OPEN, _CLOSED = "open", "closed"
+
+
+@dataclass(slots=True)
+class Kernel:
+    """Operators that run as one. Only the inputs are read from memory, and only the last result is written."""
+
+    nodes: Sequence[Node]  # operands first
+    inputs: Sequence[Value]
+
+    @property
+    def output(self) -> Value:
+        return self.nodes[-1].value
+
+    @property
+    def only_reshapes(self) -> bool:
+        """Such a kernel is a view of its operand."""
+        return all(Trait.RESHAPES in node.op.traits and len(node.operands) == 1 for node in self.nodes)
+
+    @property
+    def traffic(self) -> int:
+        """The bytes that cross the kernel's boundary."""
+        return 0 if self.only_reshapes else sum([value.bytes for value in self.inputs], self.output.bytes)
+
+
+class CostModel:
+    """Subclasses give `cost`. Unless they also give `fuse`, kernels follow TVM's fusion kinds."""
+
+    name = "custom"
+    # False: each operator is priced alone, and the choice is grouped afterwards, without recomputation.
+    knows_fusion = True
+
+    def cost(self, kernel: Kernel) -> float:
+        """At least 0. `math.inf` means that the kernel cannot run as it is, though a larger one may."""
+        raise NotImplementedError
+
+    def fuse(self, node: Node, operands: Sequence[Hashable | None]) -> Hashable | None:
+        """The state of a kernel that ends in this node, or None if there is no such kernel.
+
+        `operands` has the state of each operand that is computed in the kernel, and None for each that is read
+        from memory. A node alone must have a state. Extraction keeps the best kernel of each state, so a state
+        should hold just what decides how its kernel can grow.
+        """
+        inlined = [state for state in operands if state is not None]
+        kind = node.kind
+        if kind is Kind.OPAQUE or kind is Kind.ANCHOR:
+            return None if inlined else _CLOSED if kind is Kind.OPAQUE else node
+        anchors = {state for state in inlined if state is not _OPEN}
+        if not anchors:
+            return _CLOSED if kind is Kind.REDUCE else _OPEN
+        anchor = anchors.pop()  # the state of an epilogue is its anchor
+        if anchors or not isinstance(anchor, Node) or kind is Kind.REDUCE or kind is Kind.INJECTIVE:
+            return None
+        same_shape = getattr(anchor.expr.type, "shape", None) == getattr(node.expr.type, "shape", ())
+        return anchor if same_shape else None

@@ -1,0 +1,90 @@
+"""Extraction: covering an e-graph with the kernels that cost least. One extractor serves every cost model."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from eqsat.cost.protocol import CostModel
+from eqsat.extract.candidates import KEEP, Pool
+from eqsat.extract.local_search import improve
+from eqsat.extract.plan import Candidate, Plan, candidate_of, improves, in_order, total
+from eqsat.extract.solver import solve
+from lowering.egraph.snapshot import Node, Snapshot, Value
+
+EXTRACTORS = ("greedy", "local-search", "solver")
+
+
+@dataclass(frozen=True)
+class Extraction:
+    kernels: list[Candidate]  # each after those whose results it reads
+    bound: float | None  # no plan made of the candidates costs less
+    timed_out: bool = False
+
+
+def extract(
+    snapshot: Snapshot,
+    model: CostModel,
+    given: Sequence[Sequence[Node]] = (),
+    *,
+    extractor: str = "solver",
+    deadline: float = math.inf,
+    prune: bool = True,
+    progress: Callable[[str], None] = lambda message: None,
+) -> Extraction:
+    """`given` holds the input program's kernels. Without `prune`, every kernel is tried and the plan is the best."""
+    progress(f"finding kernels among {len(snapshot.values):,} classes")
+    pool = Pool(snapshot, model, KEEP if prune else None)
+    for nodes in given:
+        if (seed := _seed(nodes, pool)) is not None:
+            pool.add(seed)
+    choice = pool.enumerate(_always_stored(pool))
+
+    def cost(plan: Plan) -> tuple[float, int]:
+        return total(in_order(plan, snapshot.root))
+
+    if extractor == "greedy" or snapshot.root not in choice:
+        return Extraction(in_order(choice, snapshot.root), None if choice else 0.0)
+    improve(pool, choice)
+    if prune and time.monotonic() < deadline:
+        # What is worth fusing depends on what else is stored, which a first plan tells better than a guess.
+        other = pool.enumerate({kernel.root for kernel in in_order(choice, snapshot.root)})
+        improve(pool, other)
+        choice = other if improves(cost(other), cost(choice)) else choice
+    bound = None
+    if extractor == "solver":
+        progress("solving for the best cover")
+        solved, bound = solve(pool, choice, deadline, full=not prune)
+        if solved is not None:
+            other = choice | {kernel.root: kernel for kernel in in_order(solved, snapshot.root)}
+            improve(pool, other)
+            choice = other if improves(cost(other), cost(choice)) else choice
+    return Extraction(in_order(choice, snapshot.root), bound, time.monotonic() >= deadline)
+
+
+def _seed(nodes: Sequence[Node], pool: Pool) -> Candidate | None:
+    """An input kernel, less the nodes that its root no longer needs."""
+    needed, kept = {nodes[-1].value}, []
+    for node in reversed(nodes):
+        if node.value in needed:
+            kept.append(node)
+            needed = needed - {node.value} | set(node.operands)
+    return candidate_of(kept[::-1], pool.model)
+
+
+def _always_stored(pool: Pool) -> set[Value]:
+    """The result, and what the input program's operators can only read from memory."""
+    stored = {pool.root}
+    for node, alone in pool.singles.items():
+        for operand in alone.inputs if node.is_input else ():
+            states = (pool.singles[producer].state for producer in operand.nodes)
+            fused = (
+                [state if x is operand else None for x in node.operands]
+                for state in states
+                if state is not None
+            )
+            if alone.state is None or all(pool.model.fuse(node, operands) is None for operands in fused):
+                stored.add(operand)
+    return stored

@@ -1,0 +1,214 @@
+"""Candidate kernels, built bottom-up: a node, with each operand read from memory or computed by a candidate."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Container, Hashable, Iterator, Sequence
+from typing import TypeAlias
+
+from eqsat.cost.protocol import MAX_OPERATORS, CostModel
+from eqsat.extract.components import components
+from eqsat.extract.plan import Candidate, Plan, improves, price, single, tie_of
+from lowering.egraph.snapshot import Node, Snapshot, Value
+from lowering.ir.operator import Kind
+
+KEEP = 4  # extendable candidates for each value
+MAX_COMBINATIONS = 40  # of operand choices, for each node
+MAX_ROUNDS = 4  # over a cycle of values
+
+Choice: TypeAlias = tuple[Candidate | None, ...]
+
+
+def operands_of(value: Value) -> list[Value]:
+    return [operand for node in value.nodes for operand in node.operands]
+
+
+class Pool:
+    """Every candidate found so far. With `keep=None` nothing is pruned, which only small e-graphs can afford."""
+
+    def __init__(self, snapshot: Snapshot, model: CostModel, keep: int | None = KEEP) -> None:
+        self.model, self.keep, self.root = model, keep, snapshot.root
+        self.components = [_by_readiness(c) for c in components([snapshot.root], operands_of)]
+        self.component_of = {value: i for i, members in enumerate(self.components) for value in members}
+        self.uses = [max(1, *(value.uses for value in members)) for members in self.components]
+        self.singles = {node: single(node, model) for value in self.component_of for node in value.nodes}
+        # Of kernels that read the same values, only the best can be in a best plan.
+        self.kernels: dict[Value, dict[frozenset[Value], Candidate]] = {
+            value: {} for value in self.component_of
+        }
+        for candidate in self.singles.values():
+            self.add(candidate)
+        self._built: dict[tuple[Node, Choice], Candidate | None] = {}
+        self._extendable: dict[Value, list[Candidate]] = {}
+        self._charge: dict[
+            Value, float
+        ] = {}  # what a reader outside its component is charged for a stored value
+        self._estimate: dict[Value, float] = {}
+
+    def add(self, candidate: Candidate) -> Candidate:
+        """Adds a kernel; gives it, or the better one that stands for it."""
+        if candidate.cost == math.inf or candidate.root.source is not None:
+            return candidate
+        known, key = self.kernels[candidate.root], frozenset(candidate.inputs)
+        if key not in known or improves((candidate.cost, candidate.tie), (known[key].cost, known[key].tie)):
+            known[key] = candidate
+        return known[key]
+
+    def enumerate(self, stored: Container[Value]) -> Plan:
+        """Adds the best candidates on the assumption that these values are stored anyway; gives a greedy choice."""
+        choice: Plan = {}
+        self._extendable.clear()
+        self._estimate.clear()
+        for members, uses in zip(self.components, self.uses, strict=True):
+            rounds = 1 if len(members) == 1 else MAX_ROUNDS if self.keep else len(members) + 1
+            for _ in range(rounds):
+                if not [value for value in members if self._update(value, stored)]:
+                    break
+            self._choose(members, choice, stored)
+            for value in members:
+                self._charge[value] = 0.0 if value in stored else self._estimate.get(value, math.inf) / uses
+        return choice
+
+    def _score(self, candidate: Candidate, stored: Container[Value]) -> float:
+        """Its cost, and its share of what it reads. Within a cycle nothing is shared, or going round would pay."""
+        here, score = self.component_of[candidate.root], candidate.cost
+        for value in candidate.inputs:
+            if self.component_of[value] != here:
+                score += self._charge[value]
+            elif value not in stored:
+                score += self._estimate.get(value, math.inf)
+        return score
+
+    def _update(self, value: Value, stored: Container[Value]) -> bool:
+        """Ranks the value's candidates anew, and says whether the kept ones changed."""
+        found = [candidate for node in value.nodes for candidate in self._ending_in(node)]
+        # Rounded, so that the tie-breaker decides between sums that differ only in their order.
+        scores = {c: float(f"{self._score(c, stored):.12e}") for c in found} if len(found) > 1 else {}
+        found.sort(key=lambda candidate: (scores.get(candidate), candidate.tie))
+        best = min((self._score(candidate, stored) for candidate in found[:1]), default=math.inf)
+        self._estimate[value] = 0.0 if value.source is not None else best
+        kept = self._pruned(found)
+        for candidate in kept:
+            self.add(candidate)
+        kept = [candidate for candidate in kept if candidate.state is not None]
+        changed = set(kept) != set(self._extendable.get(value, ()))
+        self._extendable[value] = kept
+        return changed
+
+    def _pruned(self, ranked: list[Candidate]) -> list[Candidate]:
+        """The best of each fusion state, and then the best of the rest."""
+        if self.keep is None or len(ranked) == 1:
+            return ranked
+        distinct: dict[Hashable, Candidate] = {}
+        leaders: dict[Hashable, Candidate] = {}
+        for candidate in ranked:
+            distinct.setdefault((candidate.state, frozenset(candidate.inputs)), candidate)
+            leaders.setdefault(candidate.state, candidate)
+        kept = set(list(leaders.values())[: 2 * self.keep])
+        for candidate in distinct.values():
+            if len(kept) < self.keep:
+                kept.add(candidate)
+        return [candidate for candidate in distinct.values() if candidate in kept]
+
+    def _ending_in(self, node: Node) -> Iterator[Candidate]:
+        yield self.singles[node]
+        if node.kind is Kind.FREE or not self.model.knows_fusion:
+            return
+        operands = self.singles[node].inputs
+        options = [
+            [sub for sub in self._extendable.get(x, ()) if self._extends(node, x, sub)] for x in operands
+        ]
+        for choice in self._combinations(options):
+            if (candidate := self._build(node, operands, choice)) is not None:
+                yield candidate
+
+    def _extends(self, node: Node, operand: Value, sub: Candidate) -> bool:
+        """Whether the node can take this candidate, as far as the candidate alone can tell."""
+        if node.value in sub.body or node.value in sub.inputs:
+            return False
+        return self.model.fuse(node, [sub.state if x is operand else None for x in node.operands]) is not None
+
+    def _combinations(self, options: list[list[Candidate]]) -> Iterator[Choice]:
+        open_count = sum(map(bool, options))
+        if self.keep is not None and math.prod(len(o) + 1 for o in options) > MAX_COMBINATIONS:
+            each = int(MAX_COMBINATIONS ** (1 / open_count)) - 1
+            if each < 1:
+                yield from self._wide_combinations(options)
+                return
+            options = [o[:each] for o in options]
+        yield from itertools.islice(itertools.product(*([None, *o] for o in options)), 1, None)
+
+    def _wide_combinations(self, options: list[list[Candidate]]) -> Iterator[Choice]:
+        """For a node with many operands: the best for all of them, or for those that nothing else reads."""
+        best = tuple(o[0] if o else None for o in options)
+        yield best
+        lone = tuple(sub if sub and self.uses[self.component_of[sub.root]] == 1 else None for sub in best)
+        if any(lone) and lone != best:
+            yield lone
+
+    def _build(self, node: Node, operands: Sequence[Value], choice: Choice) -> Candidate | None:
+        if (node, choice) not in self._built:
+            self._built[node, choice] = self._joined(node, dict(zip(operands, choice, strict=True)))
+        return self._built[node, choice]
+
+    def _joined(self, node: Node, choice: dict[Value, Candidate | None]) -> Candidate | None:
+        """None if the operands' candidates disagree on how a value is computed, or on whether it is."""
+        state = self.model.fuse(node, [sub.state if (sub := choice[x]) else None for x in node.operands])
+        if state is None:
+            return None
+        body: dict[Value, Node] = {}
+        inputs: dict[Value, None] = {}
+        tie = tie_of(node)
+        for operand, sub in choice.items():
+            if sub is None:
+                inputs[operand] = None
+                continue
+            for shared in body.keys() & sub.body.keys() if body else ():
+                if body[shared] is not sub.body[shared]:
+                    return None
+                tie -= tie_of(body[shared])
+            body |= sub.body
+            inputs |= dict.fromkeys(sub.inputs)
+            tie += sub.tie
+        if len(body) >= MAX_OPERATORS or not body.keys().isdisjoint(inputs):
+            return None
+        body[node.value] = node
+        return Candidate(node.value, body, tuple(inputs), state, price(self.model, body, tuple(inputs)), tie)
+
+    def _choose(self, members: list[Value], choice: Plan, stored: Container[Value]) -> None:
+        """The best kernel for each value that reads only values chosen before it, so that there is no cycle."""
+        here = self.component_of[members[0]]
+        ranked = sorted(
+            (kernel for value in members for kernel in self.kernels[value].values()),
+            key=lambda kernel: (self._score(kernel, stored), kernel.tie),
+        )
+        while ranked:
+            for kernel in ranked:
+                ready = (
+                    x in choice or x.source is not None or self.component_of[x] != here for x in kernel.inputs
+                )
+                if all(ready):
+                    choice[kernel.root] = kernel
+                    ranked = [other for other in ranked if other.root is not kernel.root]
+                    break
+            else:
+                break
+
+
+def _by_readiness(members: list[Value]) -> list[Value]:
+    """A cycle's values, each after the operands of one of its nodes."""
+    if len(members) == 1:
+        return members
+    waiting, order = dict.fromkeys(sorted(members, key=lambda value: value.id)), []
+    while waiting:
+        count = len(waiting)
+        for value in list(waiting):
+            if value.source is not None or any(
+                waiting.keys().isdisjoint(node.operands) for node in value.nodes
+            ):
+                order.append(value)
+                del waiting[value]
+        if len(waiting) == count:
+            break
+    return order + list(waiting)

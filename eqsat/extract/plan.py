@@ -1,0 +1,96 @@
+"""Candidate kernels, and plans made of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from eqsat.cost.protocol import MAX_OPERATORS, CostModel, Kernel
+from eqsat.extract.components import components
+from lowering.egraph.snapshot import Node, Value
+from lowering.errors import EqsatError
+from lowering.ir.operator import Kind
+
+TOLERANCE = 1e-9  # relative; sums of the same costs in another order differ by less
+
+
+@dataclass(eq=False, slots=True)
+class Candidate:
+    """A kernel that stores `root`. A node that only names a stored value is a candidate too, at no cost."""
+
+    root: Value
+    body: dict[Value, Node]  # operands first
+    inputs: tuple[Value, ...]
+    state: Hashable | None  # None: nothing can extend it
+    cost: float
+    tie: int  # decides between equal costs
+
+    @property
+    def kernel(self) -> Kernel:
+        return Kernel(list(self.body.values()), self.inputs)
+
+    @property
+    def is_kernel(self) -> bool:
+        return self.body[self.root].kind is not Kind.FREE
+
+
+Plan: TypeAlias = dict[Value, Candidate]  # the kernel for each value that is stored and is no source
+OPERATOR_TIE = 1 << 120
+
+
+def tie_of(node: Node) -> int:
+    """Fewer operators; then narrower intermediates; then what the input has."""
+    return 0 if node.kind is Kind.FREE else OPERATOR_TIE + (node.value.bytes << 32) + (not node.is_input)
+
+
+def price(model: CostModel, body: Mapping[Value, Node], inputs: Sequence[Value]) -> float:
+    cost = model.cost(Kernel(list(body.values()), inputs))
+    if not cost >= 0:
+        raise EqsatError(f"the cost model {model.name} gave {cost!r}; a cost is a number from 0 up")
+    return cost
+
+
+def candidate_of(nodes: Sequence[Node], model: CostModel) -> Candidate | None:
+    """The kernel of these nodes, operands first, if the model lets them share one."""
+    body = {node.value: node for node in nodes}
+    root, inputs = (
+        nodes[-1].value,
+        tuple(dict.fromkeys(x for n in nodes for x in n.operands if x not in body)),
+    )
+    if any(node.kind is Kind.FREE for node in nodes):
+        return Candidate(root, body, inputs, None, 0.0, 0) if len(nodes) == 1 else None
+    if len(body) != len(nodes) or len(nodes) > MAX_OPERATORS:
+        return None
+    states: dict[Value, Hashable] = {}
+    for node in nodes:
+        if any(x in body and x not in states for x in node.operands):
+            return None
+        if (state := model.fuse(node, [states.get(x) for x in node.operands])) is None:
+            return None
+        states[node.value] = state
+    return Candidate(root, body, inputs, states[root], price(model, body, inputs), sum(map(tie_of, nodes)))
+
+
+def single(node: Node, model: CostModel) -> Candidate:
+    if (candidate := candidate_of([node], model)) is None:
+        raise EqsatError(f"the cost model {model.name} does not let {node.name} run alone")
+    return candidate
+
+
+def in_order(choice: Mapping[Value, Candidate], root: Value) -> list[Candidate]:
+    """The chosen kernels that the root needs, each after those whose results it reads."""
+    order = components([root], lambda value: choice[value].inputs if value in choice else ())
+    assert all(len(component) == 1 for component in order), "a plan has no cycle"
+    return [choice[value] for (value,) in order if value in choice]
+
+
+def total(kernels: Iterable[Candidate]) -> tuple[float, int]:
+    kernels = list(kernels)
+    return math.fsum(kernel.cost for kernel in kernels), sum(kernel.tie for kernel in kernels)
+
+
+def improves(new: tuple[float, int], old: tuple[float, int]) -> bool:
+    """Whether a cost and its tie-breaker are better than another pair."""
+    return new[1] < old[1] if math.isclose(new[0], old[0], rel_tol=TOLERANCE) else new[0] < old[0]

@@ -1,0 +1,191 @@
+"""The covering problem: which candidates to run, so that every value that one of them reads is stored."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import highspy
+import numpy as np
+
+from eqsat.extract.candidates import Pool
+from eqsat.extract.components import components
+from eqsat.extract.plan import OPERATOR_TIE, Candidate, Plan, in_order
+from lowering.egraph.snapshot import Node, Value
+from lowering.ir.dtypes import Array
+
+SMALL = 600  # candidates up to which the MILP takes them all, not only those that the LP uses
+MAX_BRANCHES = 200  # a limit on work that, unlike one on time, gives the same answer on every machine
+MAX_CYCLE_ROUNDS = 30
+_OPERATOR_WEIGHT = 1e-6  # of a typical kernel's cost: lets the solver see the first tie-breaker
+
+
+def solve(
+    pool: Pool, incumbent: Plan, deadline: float, *, full: bool = False
+) -> tuple[Plan | None, float | None]:
+    """The best plan found, if any, and a lower bound on the cost of any plan made of the candidates."""
+    kernels = _reachable(pool)
+    relaxed = _Problem(pool, kernels)
+    shares = relaxed.run(deadline, integral=False)
+    if shares is None:
+        return None, None
+    bound = relaxed.bound
+    if np.all((shares < 1e-6) | (shares > 1 - 1e-6)):
+        plan = relaxed.plan(shares)
+        if not _cycles(plan, pool.root):
+            return plan, bound
+    current = [pool.add(kernel) for kernel in in_order(incumbent, pool.root)]
+    if not full and len(kernels) > SMALL:
+        used = [kernel for kernel, share in zip(kernels, shares, strict=True) if share > 1e-6]
+        kernels = list(dict.fromkeys(used + current))
+    problem = _Problem(pool, kernels)
+    for _ in range(1 << 20 if full else MAX_CYCLE_ROUNDS):
+        if (shares := problem.run(deadline, integral=True, start=current, exhaustive=full)) is None:
+            break
+        plan = problem.plan(shares)
+        if not (cycles := _cycles(plan, pool.root)):
+            return plan, max(bound, problem.bound) if len(kernels) == len(relaxed.kernels) else bound
+        for cycle in cycles:
+            problem.require_entry(cycle)
+    return None, bound
+
+
+def _reachable(pool: Pool) -> list[Candidate]:
+    values, seen = [pool.root], {pool.root}
+    for value in values:
+        for kernel in pool.kernels[value].values():
+            values += [x for x in kernel.inputs if x not in seen]
+            seen.update(kernel.inputs)
+    return [kernel for value in values for kernel in pool.kernels[value].values()]
+
+
+def _cycles(plan: Plan, root: Value) -> list[list[Value]]:
+    found = components([root], lambda value: plan[value].inputs if value in plan else ())
+    return [component for component in found if len(component) > 1]
+
+
+def _unavoidable(pool: Pool) -> list[set[Node]]:
+    """For each component that every program must compute, the nodes by which it can be entered."""
+    entries: list[set[Node]] = []
+    needs: dict[int, int] = {}  # for each component, a bitset of those that computing it takes
+    last_reader = {
+        pool.component_of[x]: i for i, members in enumerate(pool.components) for x in _operands(members)
+    }
+    for here, members in enumerate(pool.components):
+        nodes = (node for value in members for node in value.nodes)
+        entries.append({node for node in nodes if all(pool.component_of[x] != here for x in node.operands)})
+        common = 0 if any(value.source is not None for value in members) else -1
+        for node in entries[here] if common else ():
+            taken = 1 << here
+            for operand in node.operands:
+                taken |= needs[pool.component_of[operand]]
+            common &= taken
+        needs[here] = max(common, 0)
+        for read in {pool.component_of[x] for x in _operands(members)} - {here}:
+            if last_reader[read] == here:
+                del needs[read]
+    bits = f"{needs[pool.component_of[pool.root]]:b}"[::-1]
+    return [entries[i] for i, bit in enumerate(bits) if bit == "1"]
+
+
+def _operands(members: Iterable[Value]) -> Iterable[Value]:
+    return (operand for value in members for node in value.nodes for operand in node.operands)
+
+
+class _Problem:
+    """A column for each kernel (it runs), then one for each value (it is stored)."""
+
+    def __init__(self, pool: Pool, kernels: Sequence[Candidate]) -> None:
+        self.kernels, self.bound = kernels, 0.0
+        self.rooted: defaultdict[Value, list[int]] = defaultdict(list)
+        reading: defaultdict[tuple[Value, Value], list[int]] = defaultdict(list)
+        for i, kernel in enumerate(kernels):
+            self.rooted[kernel.root].append(i)
+            for value in kernel.inputs:
+                if value.source is None:
+                    reading[kernel.root, value].append(i)
+        values = dict.fromkeys([pool.root, *self.rooted, *(value for _, value in reading)])
+        self.stored = {value: len(kernels) + i for i, value in enumerate(values)}
+        self.unit = statistics.median([kernel.cost for kernel in kernels if kernel.cost] or [1.0])
+        self.costs = np.array([kernel.cost / self.unit for kernel in kernels])
+        self.ties = np.array([_OPERATOR_WEIGHT * (kernel.tie // OPERATOR_TIE) for kernel in kernels])
+        self.highs: Any = highspy.Highs()
+        self.highs.setOptionValue("output_flag", False)
+        count = len(kernels) + len(values)
+        self.highs.addVars(count, (np.arange(count) == self.stored[pool.root]).astype(float), np.ones(count))
+        self._rows: list[tuple[float, float, list[int], int | None]] = []
+        self._rows += [(0, 0, self.rooted[value], column) for value, column in self.stored.items()]
+        self._rows += [(-math.inf, 0, readers, self.stored[value]) for (_, value), readers in reading.items()]
+        for members in pool.components:
+            if len(members) > 1 and all(value.source is None for value in members):
+                self.require_entry(members)
+        self._require_cover(_unavoidable(pool))
+
+    def require_entry(self, cycle: Sequence[Value]) -> None:
+        """A value of the cycle is stored only if some kernel of the cycle reads nothing from it."""
+        inside = set(cycle)
+        entering = [
+            i for value in cycle for i in self.rooted[value] if inside.isdisjoint(self.kernels[i].inputs)
+        ]
+        self._rows += [(0, math.inf, entering, self.stored[value]) for value in cycle if value in self.stored]
+
+    def _require_cover(self, entries: list[set[Node]]) -> None:
+        """Without these rows, shares halve at each fork, and the LP's bound is near 0."""
+        row_of = {node: row for row, nodes in enumerate(entries) for node in nodes}
+        holders: list[list[int]] = [[] for _ in entries]
+        for i, kernel in enumerate(self.kernels):
+            for row in {row_of[node] for node in kernel.body.values() if node in row_of}:
+                holders[row].append(i)
+        self._rows += [(1, math.inf, list(columns), None) for columns in dict.fromkeys(map(tuple, holders))]
+
+    def _flush(self) -> None:
+        """Each row is a sum of kernels, less at most one stored value."""
+        starts, columns, signs = [], [], []
+        for _, _, added, subtracted in self._rows:
+            starts.append(len(columns))
+            columns += added if subtracted is None else [*added, subtracted]
+            signs += [1.0] * len(added) + [-1.0] * (subtracted is not None)
+        low, high = (np.array([row[side] for row in self._rows], float) for side in (0, 1))
+        self.highs.addRows(
+            len(starts),
+            low,
+            high,
+            len(columns),
+            np.array(starts, np.int32),
+            np.array(columns, np.int32),
+            np.array(signs),
+        )
+        self._rows.clear()
+
+    def run(
+        self, deadline: float, *, integral: bool, start: Sequence[Candidate] = (), exhaustive: bool = False
+    ) -> Array | None:
+        """Each kernel's share in the best solution found."""
+        if (seconds := deadline - time.monotonic()) <= 0:
+            return None
+        self._flush()
+        highs, count = self.highs, len(self.kernels)
+        columns = np.arange(count, dtype=np.int32)
+        highs.changeColsCost(count, columns, self.costs + self.ties * (not exhaustive))
+        highs.setOptionValue("time_limit", seconds + highs.getRunTime())
+        if integral:
+            highs.changeColsIntegrality(count, columns, np.ones(count, np.uint8))
+            highs.setOptionValue("mip_rel_gap", 0.0 if exhaustive else 1e-6)
+            highs.setOptionValue("mip_max_nodes", 2**31 - 1 if exhaustive else MAX_BRANCHES)
+            chosen = set(start)
+            highs.setSolution(count, columns, np.array([float(kernel in chosen) for kernel in self.kernels]))
+        highs.run()
+        info = highs.getInfo()
+        solved = highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
+        if not (solved or (integral and info.primal_solution_status == highspy.kSolutionStatusFeasible)):
+            return None
+        shares = np.array(highs.getSolution().col_value[:count])
+        self.bound = float(self.costs @ shares) * self.unit if solved else 0.0
+        return shares
+
+    def plan(self, shares: Array) -> Plan:
+        return {self.kernels[i].root: self.kernels[i] for i in np.flatnonzero(shares > 0.5)}
