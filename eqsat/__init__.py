@@ -1,7 +1,7 @@
 """An equality-saturation optimizer for tensor programs."""
 
 from eqsat import ops
-from eqsat.api import load, optimize, parse, run, save
+from eqsat.api import compile, load, optimize, parse, run, save
 from eqsat.optimizer import Result
 from eqsat.report import Report
 from lowering.errors import EqsatError
@@ -14,6 +14,7 @@ __all__ = [
     "Program",
     "Report",
     "Result",
+    "compile",
     "const",
     "load",
     "ops",

@@ -2,20 +2,59 @@
 
 from __future__ import annotations
 
+import dataclasses
+import importlib
 import os
+import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from eqsat.backends import numpy as reference
 from eqsat.optimizer import Result, optimize_program
-from eqsat.options import checked_options
+from eqsat.options import Options, checked_options
 from lowering import files
-from lowering.errors import EqsatError
+from lowering.errors import EqsatError, suggestion
+from lowering.formats import onnx
 from lowering.formats.relay import read_relay, write_relay
 from lowering.ir.dtypes import Array
 from lowering.ir.program import Program, as_program
+
+BACKENDS = ("numpy", "tvm", "onnxruntime")
+_ONNX_OPTIONS = tuple(field.name for field in dataclasses.fields(onnx.OnnxOptions))
+
+
+def _path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise EqsatError(f"expected a path, not {type(path).__name__}")
+    return Path(path)
+
+
+def _is_onnx_file(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+def program_of(value: Any) -> Program:
+    """A program from anything that the interface takes for one."""
+    if "onnx" in sys.modules and isinstance(value, sys.modules["onnx"].ModelProto):
+        return onnx.read_onnx(value)
+    return as_program(value.program if isinstance(value, Result) else value)
+
+
+def prepared(value: Any, keywords: Mapping[str, Any]) -> tuple[Program, Options]:
+    """The program as the options for ONNX leave it, and the other options, checked."""
+    options = checked_options(
+        {k: v for k, v in keywords.items() if k not in _ONNX_OPTIONS}, also=_ONNX_OPTIONS
+    )
+    reading = {name: keywords[name] for name in _ONNX_OPTIONS if keywords.get(name) is not None}
+    if "onnx" in sys.modules and isinstance(value, sys.modules["onnx"].ModelProto):
+        return onnx.read_onnx(value, onnx.OnnxOptions(**reading)), options
+    program = program_of(value)
+    if reading and not onnx.is_onnx(program):
+        raise EqsatError(f"{min(reading)} applies only to ONNX models")
+    return onnx.reread(program, onnx.OnnxOptions(**reading)) if reading else program, options
 
 
 def parse(text: str) -> Program:
@@ -26,18 +65,25 @@ def parse(text: str) -> Program:
 
 
 def load(path: str | os.PathLike[str]) -> Program:
-    """A program from a file of Relay text."""
-    return read_relay(files.read_text(Path(path)), str(path))
+    """A program from a file: an ONNX model if its name ends in .onnx, and otherwise Relay text."""
+    file = _path(path)
+    return onnx.read_onnx(file) if _is_onnx_file(file) else read_relay(files.read_text(file), str(file))
 
 
 def save(program: Any, path: str | os.PathLike[str], *, fused: bool = False) -> None:
-    """Replaces the file atomically. With `fused`, each kernel is written as a Primitive function."""
-    files.write_text(Path(path), write_relay(as_program(program), fused=fused))
+    """Replaces the file atomically. With `fused`, Relay text has each kernel as a Primitive function."""
+    file = _path(path)
+    if not _is_onnx_file(file):
+        files.write_text(file, write_relay(program_of(program), fused=fused))
+    elif fused:
+        raise EqsatError(f"cannot write {file} fused: only Relay text has a form for kernels")
+    else:
+        onnx.save_onnx(program_of(program), file)
 
 
 def optimize(program: Any, **options: Any) -> Result:
     """The cheapest equal program that the search finds, and a report. docs/api.md lists the options."""
-    result = optimize_program(as_program(program), checked_options(options))
+    result = optimize_program(*prepared(program, options))
     for message in result.report.warnings:
         warnings.warn(message, stacklevel=2)
     return result
@@ -45,4 +91,19 @@ def optimize(program: Any, **options: Any) -> Result:
 
 def run(program: Any, inputs: Mapping[str, Any] | None = None, *, function: str | None = None) -> list[Array]:
     """The results by the NumPy reference, tuples flattened."""
-    return reference.run(as_program(program), {} if inputs is None else inputs, function)
+    return reference.run(program_of(program), {} if inputs is None else inputs, function)
+
+
+def compile(
+    program: Any, backend: str = "tvm", *, function: str | None = None, threads: int | None = None
+) -> Callable[[Mapping[str, Any]], list[Array]]:
+    """A callable that takes what `run` takes and gives what it gives."""
+    if backend not in BACKENDS:
+        raise EqsatError(f"unknown back end {backend!r}{suggestion(backend, BACKENDS)}")
+    if backend == "numpy":
+        return partial(reference.run, program_of(program), function=function)
+    module = importlib.import_module(f"eqsat.backends.{backend}")
+    compiled: Callable[[Mapping[str, Any]], list[Array]] = module.compile_program(
+        program_of(program), function, threads=threads
+    )
+    return compiled

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from eqsat import figures
 from eqsat.cost import cost_model
@@ -18,13 +19,21 @@ from eqsat.search import Chosen, Explored, Run, choose, explore
 from lowering import ops
 from lowering.egraph.graph import SHARE
 from lowering.errors import EqsatError, suggestion
+from lowering.formats import onnx
 from lowering.ir.program import Function, Program
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 
 @dataclass(frozen=True)
 class Result:
     program: Program
     report: Report
+
+    def to_onnx(self) -> ModelProto:
+        """The program as an ONNX model, with all of its weights in memory."""
+        return onnx.to_model(self.program)
 
 
 def start(program: Program, options: Options, progress: Callable[[str], None] | None = None) -> Run:
@@ -58,13 +67,17 @@ def result_under(model: CostModel, program: Program, explored: Mapping[str, Expl
     functions = tuple(chosen[f.name].built.function if f.name in chosen else f for f in program.functions)
     with run.phase("report"):
         report = _report(model, explored, chosen, run)
-    return Result(replace(program, functions=functions), replace(report, seconds=dict(run.seconds)))
+    promised = {name: json.dumps(value) for name, value in report.promises.items()}
+    return Result(
+        onnx.with_promises(replace(program, functions=functions), promised),
+        replace(report, seconds=dict(run.seconds)),
+    )
 
 
 def optimize_program(
     program: Program, options: Options, progress: Callable[[str], None] | None = None
 ) -> Result:
-    model = cost_model(options.cost_model or "roofline")
+    model = cost_model(options.cost_model, program)
     run = start(program, options, progress)
     return result_under(model, program, explore_program(program, run), run)
 

@@ -45,8 +45,9 @@ class Options:
         return 10_000 + 12 * input_nodes if self.max_nodes is None else self.max_nodes
 
 
-def checked_options(given: Mapping[str, Any]) -> Options:
-    names = [each.name for each in fields(Options)]
+def checked_options(given: Mapping[str, Any], also: Collection[str] = ()) -> Options:
+    """`also` names the options that are checked elsewhere, for suggestions."""
+    names = [*(each.name for each in fields(Options)), *also]
     values = {name: value for name, value in given.items() if value is not None}
     for name in given:
         _expect_known("option", name, names)

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from eqsat.rules.language import Declined, Rule
 from lowering.egraph.engine import Engine
-from lowering.egraph.graph import Context, EGraph, Union
+from lowering.egraph.graph import FOLD, Context, EGraph, Union
 from lowering.egraph.patterns import Pattern
 from lowering.egraph.terms import Term
 from lowering.errors import TypeCheckError
 from lowering.ir import dtypes
+from lowering.ir.expr import CONST
 from lowering.ir.program import Function
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType
@@ -100,7 +101,7 @@ class _Search:
         graph = self.graph
         rule, pattern = self.patterns[match[0]]
         root = graph.terms[match[1]]
-        if root.is_constant or not isinstance(root.type, TensorType):
+        if (root.is_constant and root.op is not CONST) or not isinstance(root.type, TensorType):
             return
         terms = [graph.terms[i] for i in match[1 : 1 + len(pattern.nodes)]]
         if not all(map(graph.is_canonical, terms)) or (binding := _bind(pattern, terms, match)) is None:
@@ -121,7 +122,7 @@ class _Search:
         replacement = rule.apply(bound)
         if replacement.type != root.type:
             raise Declined("the result's type is not known to be the same")
-        if (term := graph.add(replacement)) is None:
+        if (term := graph.add(replacement, rule.name if root.op is CONST else FOLD)) is None:
             raise Declined("the result has an operator that is not admitted")
         if not rule.exact and not _within_rounding(term.eclass.range, root.eclass.range, root.dtype):
             raise Declined("the result's range is wider")

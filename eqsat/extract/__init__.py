@@ -75,10 +75,12 @@ def _seed(nodes: Sequence[Node], pool: Pool) -> Candidate | None:
 
 
 def _always_stored(pool: Pool) -> set[Value]:
-    """The result, and what the input program's operators can only read from memory."""
+    """The result, and what the input's operators that no rewrite avoids can only read from memory."""
     stored = {pool.root}
-    for node, alone in pool.singles.items():
-        for operand in alone.inputs if node.is_input else ():
+    alike = (entries for entries in pool.unavoidable if len({node.kind for node in entries}) == 1)
+    for node in (node for entries in alike for node in entries if node.is_input):
+        alone = pool.singles[node]
+        for operand in alone.inputs:
             states = (pool.singles[producer].state for producer in operand.nodes)
             fused = (
                 [state if x is operand else None for x in node.operands]

@@ -10,6 +10,7 @@ from typing import TypeAlias
 from eqsat.cost.protocol import MAX_OPERATORS, CostModel
 from eqsat.extract.components import components
 from eqsat.extract.plan import Candidate, Plan, improves, price, single, tie_of
+from eqsat.extract.unavoidable import unavoidable
 from lowering.egraph.snapshot import Node, Snapshot, Value
 from lowering.ir.operator import Kind
 
@@ -17,6 +18,8 @@ KEEP = 4  # extendable candidates for each value
 MAX_COMBINATIONS = 40  # of operand choices, for each node
 MAX_ROUNDS = 4  # over a cycle of values
 
+Score: TypeAlias = tuple[float, float]  # a cost, and a tie-breaker
+_FREE, _UNKNOWN = (0.0, 0.0), (math.inf, 0.0)
 Choice: TypeAlias = tuple[Candidate | None, ...]
 
 
@@ -31,6 +34,7 @@ class Pool:
         self.model, self.keep, self.root = model, keep, snapshot.root
         self.components = [_by_readiness(c) for c in components([snapshot.root], operands_of)]
         self.component_of = {value: i for i, members in enumerate(self.components) for value in members}
+        self.unavoidable = unavoidable(self.components, self.component_of)
         self.uses = [max(1, *(value.uses for value in members)) for members in self.components]
         self.singles = {node: single(node, model) for value in self.component_of for node in value.nodes}
         # Of kernels that read the same values, only the best can be in a best plan.
@@ -41,10 +45,8 @@ class Pool:
             self.add(candidate)
         self._built: dict[tuple[Node, Choice], Candidate | None] = {}
         self._extendable: dict[Value, list[Candidate]] = {}
-        self._charge: dict[
-            Value, float
-        ] = {}  # what a reader outside its component is charged for a stored value
-        self._estimate: dict[Value, float] = {}
+        self._estimate: dict[Value, Score] = {}  # of computing and storing a value
+        self._charge: dict[Value, Score] = {}  # the share of that for a reader outside its component
 
     def add(self, candidate: Candidate) -> Candidate:
         """Adds a kernel; gives it, or the better one that stands for it."""
@@ -67,27 +69,29 @@ class Pool:
                     break
             self._choose(members, choice, stored)
             for value in members:
-                self._charge[value] = 0.0 if value in stored else self._estimate.get(value, math.inf) / uses
+                cost, tie = _FREE if value in stored else self._estimate.get(value, _UNKNOWN)
+                self._charge[value] = cost / uses, tie / uses
         return choice
 
-    def _score(self, candidate: Candidate, stored: Container[Value]) -> float:
+    def _score(self, candidate: Candidate, stored: Container[Value]) -> Score:
         """Its cost, and its share of what it reads. Within a cycle nothing is shared, or going round would pay."""
-        here, score = self.component_of[candidate.root], candidate.cost
+        component_of = self.component_of
+        here, cost, tie = component_of[candidate.root], candidate.cost, candidate.rough_tie
         for value in candidate.inputs:
-            if self.component_of[value] != here:
-                score += self._charge[value]
-            elif value not in stored:
-                score += self._estimate.get(value, math.inf)
-        return score
+            if component_of[value] != here:
+                more, more_tie = self._charge[value]
+            else:
+                more, more_tie = _FREE if value in stored else self._estimate.get(value, _UNKNOWN)
+            cost += more
+            tie += more_tie
+        # Fewer digits, so that the tie-breaker decides between sums that differ only in their order.
+        return (cost * 4097 - (cost * 4097 - cost) if cost < 1e300 else cost), tie
 
     def _update(self, value: Value, stored: Container[Value]) -> bool:
         """Ranks the value's candidates anew, and says whether the kept ones changed."""
-        found = [candidate for node in value.nodes for candidate in self._ending_in(node)]
-        # Rounded, so that the tie-breaker decides between sums that differ only in their order.
-        scores = {c: float(f"{self._score(c, stored):.12e}") for c in found} if len(found) > 1 else {}
-        found.sort(key=lambda candidate: (scores.get(candidate), candidate.tie))
-        best = min((self._score(candidate, stored) for candidate in found[:1]), default=math.inf)
-        self._estimate[value] = 0.0 if value.source is not None else best
+        scores = {each: self._score(each, stored) for node in value.nodes for each in self._ending_in(node)}
+        found = sorted(scores, key=lambda candidate: (scores[candidate], candidate.tie))
+        self._estimate[value] = _FREE if value.source is not None else scores[found[0]]
         kept = self._pruned(found)
         for candidate in kept:
             self.add(candidate)

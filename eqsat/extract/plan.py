@@ -32,17 +32,23 @@ class Candidate:
         return Kernel(list(self.body.values()), self.inputs)
 
     @property
+    def rough_tie(self) -> float:
+        """The operators, and a little for being a kernel: a tie-breaker that can be shared out."""
+        return self.tie // OPERATOR_TIE + 2**-10
+
+    @property
     def is_kernel(self) -> bool:
         return self.body[self.root].kind is not Kind.FREE
 
 
 Plan: TypeAlias = dict[Value, Candidate]  # the kernel for each value that is stored and is no source
-OPERATOR_TIE = 1 << 120
+OPERATOR_TIE = 1 << 160
+_KERNEL_TIE = 1 << 32
 
 
 def tie_of(node: Node) -> int:
-    """Fewer operators; then narrower intermediates; then what the input has."""
-    return 0 if node.kind is Kind.FREE else OPERATOR_TIE + (node.value.bytes << 32) + (not node.is_input)
+    """Fewer operators; then narrower intermediates; then fewer kernels (see `total`); then what the input has."""
+    return 0 if node.kind is Kind.FREE else OPERATOR_TIE + (node.value.bytes << 64) + (not node.is_input)
 
 
 def price(model: CostModel, body: Mapping[Value, Node], inputs: Sequence[Value]) -> float:
@@ -88,7 +94,9 @@ def in_order(choice: Mapping[Value, Candidate], root: Value) -> list[Candidate]:
 
 def total(kernels: Iterable[Candidate]) -> tuple[float, int]:
     kernels = list(kernels)
-    return math.fsum(kernel.cost for kernel in kernels), sum(kernel.tie for kernel in kernels)
+    return math.fsum([kernel.cost for kernel in kernels]), sum(
+        [kernel.tie + _KERNEL_TIE for kernel in kernels]
+    )
 
 
 def improves(new: tuple[float, int], old: tuple[float, int]) -> bool:

@@ -6,7 +6,7 @@ import math
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import highspy
@@ -14,11 +14,13 @@ import numpy as np
 
 from eqsat.extract.candidates import Pool
 from eqsat.extract.components import components
-from eqsat.extract.plan import OPERATOR_TIE, Candidate, Plan, in_order
+from eqsat.extract.plan import OPERATOR_TIE, Candidate, Plan, in_order, total
 from lowering.egraph.snapshot import Node, Value
 from lowering.ir.dtypes import Array
 
-SMALL = 600  # candidates up to which the MILP takes them all, not only those that the LP uses
+SPARE = (
+    2500  # candidates that the MILP gets besides the LP's and the incumbent's: those of least reduced cost
+)
 MAX_BRANCHES = 200  # a limit on work that, unlike one on time, gives the same answer on every machine
 MAX_CYCLE_ROUNDS = 30
 _OPERATOR_WEIGHT = 1e-6  # of a typical kernel's cost: lets the solver see the first tie-breaker
@@ -39,16 +41,19 @@ def solve(
         if not _cycles(plan, pool.root):
             return plan, bound
     current = [pool.add(kernel) for kernel in in_order(incumbent, pool.root)]
-    if not full and len(kernels) > SMALL:
-        used = [kernel for kernel, share in zip(kernels, shares, strict=True) if share > 1e-6]
-        kernels = list(dict.fromkeys(used + current))
+    # A kernel whose reduced cost exceeds the gap is in no plan that beats the incumbent.
+    reduced = np.where(shares > 1e-6, -1, relaxed.reduced_costs())
+    hopeful = np.flatnonzero(reduced <= total(current)[0] - bound + 1e-3 * relaxed.unit)
+    room = len(hopeful) if full else int(np.sum(reduced < 0)) + SPARE
+    tried = np.sort(hopeful[np.argsort(reduced[hopeful], kind="stable")[:room]])
+    kernels = list(dict.fromkeys([kernels[i] for i in tried] + current))
     problem = _Problem(pool, kernels)
     for _ in range(1 << 20 if full else MAX_CYCLE_ROUNDS):
         if (shares := problem.run(deadline, integral=True, start=current, exhaustive=full)) is None:
             break
         plan = problem.plan(shares)
         if not (cycles := _cycles(plan, pool.root)):
-            return plan, max(bound, problem.bound) if len(kernels) == len(relaxed.kernels) else bound
+            return plan, max(bound, problem.bound) if len(tried) == len(hopeful) else bound
         for cycle in cycles:
             problem.require_entry(cycle)
     return None, bound
@@ -66,34 +71,6 @@ def _reachable(pool: Pool) -> list[Candidate]:
 def _cycles(plan: Plan, root: Value) -> list[list[Value]]:
     found = components([root], lambda value: plan[value].inputs if value in plan else ())
     return [component for component in found if len(component) > 1]
-
-
-def _unavoidable(pool: Pool) -> list[set[Node]]:
-    """For each component that every program must compute, the nodes by which it can be entered."""
-    entries: list[set[Node]] = []
-    needs: dict[int, int] = {}  # for each component, a bitset of those that computing it takes
-    last_reader = {
-        pool.component_of[x]: i for i, members in enumerate(pool.components) for x in _operands(members)
-    }
-    for here, members in enumerate(pool.components):
-        nodes = (node for value in members for node in value.nodes)
-        entries.append({node for node in nodes if all(pool.component_of[x] != here for x in node.operands)})
-        common = 0 if any(value.source is not None for value in members) else -1
-        for node in entries[here] if common else ():
-            taken = 1 << here
-            for operand in node.operands:
-                taken |= needs[pool.component_of[operand]]
-            common &= taken
-        needs[here] = max(common, 0)
-        for read in {pool.component_of[x] for x in _operands(members)} - {here}:
-            if last_reader[read] == here:
-                del needs[read]
-    bits = f"{needs[pool.component_of[pool.root]]:b}"[::-1]
-    return [entries[i] for i, bit in enumerate(bits) if bit == "1"]
-
-
-def _operands(members: Iterable[Value]) -> Iterable[Value]:
-    return (operand for value in members for node in value.nodes for operand in node.operands)
 
 
 class _Problem:
@@ -123,7 +100,7 @@ class _Problem:
         for members in pool.components:
             if len(members) > 1 and all(value.source is None for value in members):
                 self.require_entry(members)
-        self._require_cover(_unavoidable(pool))
+        self._require_cover(pool.unavoidable)
 
     def require_entry(self, cycle: Sequence[Value]) -> None:
         """A value of the cycle is stored only if some kernel of the cycle reads nothing from it."""
@@ -186,6 +163,9 @@ class _Problem:
         shares = np.array(highs.getSolution().col_value[:count])
         self.bound = float(self.costs @ shares) * self.unit if solved else 0.0
         return shares
+
+    def reduced_costs(self) -> Array:
+        return np.array(self.highs.getSolution().col_dual[: len(self.kernels)]) * self.unit
 
     def plan(self, shares: Array) -> Plan:
         return {self.kernels[i].root: self.kernels[i] for i in np.flatnonzero(shares > 0.5)}

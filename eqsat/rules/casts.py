@@ -227,18 +227,16 @@ def _narrowed(root: Term, *, zero_sign: bool) -> Expr:
     values = root.range
     require(values.whole and not values.nan and root.rank, "not a tensor of whole numbers")
     widens = root.op is ops.cast and width(root.operands[0].dtype) < width(root.dtype)
+    require(not widens or not lossless(root.operands[0], root.dtype), "the operand is narrower already")
     for dtype in dtypes.INTEGERS:
-        if width(dtype) >= width(root.operands[0].dtype if widens else root.dtype):
+        if width(dtype) >= width(root.dtype):
             break
         if ranges.is_lossless(values, root.dtype, dtype, zero_sign=zero_sign):
             return ops.cast(ops.cast(root, dtype), root.dtype)
     raise Declined("no narrower type holds the range")
 
 
-_ANY_VALUE = "(operator | var | field | stop_fusion)()"
-
-
-@rule(_ANY_VALUE, exact=True)
+@rule("(operator | var | field | stop_fusion)()", exact=True)
 def narrow(root: Term) -> Expr:
     """A value whose range fits a narrower integer type can be stored in it."""
     return _narrowed(root, zero_sign=True)

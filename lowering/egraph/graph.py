@@ -68,7 +68,7 @@ class EGraph:
         """False for a term that congruence has made a copy of another."""
         return self._memo.setdefault((term.head, *(x.eclass.id for x in term.operands)), term) is term
 
-    def add(self, expression: Expr) -> Term | None:
+    def add(self, expression: Expr, folding_reason: str = FOLD) -> Term | None:
         """The term of an expression over terms; None if it needs a node that is not admitted."""
         nodes = postorder([expression], stop=_TERMS)
         constant: set[Expr] = set()
@@ -80,7 +80,7 @@ class EGraph:
                 return None
         terms: dict[Expr, Any] = {}
         for node in nodes:
-            terms[node] = self._add(node, tuple(terms.get(x, x) for x in node.operands), checked=False)
+            terms[node] = self._add(node, tuple(terms.get(x, x) for x in node.operands), folding_reason)
         term: Term = terms.get(expression, expression)
         return term
 
@@ -103,7 +103,8 @@ class EGraph:
         )
         return None if value is None else CONST(value)
 
-    def _add(self, node: Expr, operands: tuple[Term, ...], *, checked: bool = True) -> Term:
+    def _add(self, node: Expr, operands: tuple[Term, ...], reason: str | None = None) -> Term:
+        """`reason` is None for the input's own nodes, which need no admission."""
         identity = (node.op, node.attrs) if node.op.is_pure(node.attrs) else len(self.terms)
         head = self._heads.setdefault(identity, len(self._heads))
         key = (head, *(operand.eclass.id for operand in operands))
@@ -114,7 +115,7 @@ class EGraph:
             constant = self._memo[key] = self._add(value, ())
             self.folded.add(constant)
             # A fill or an upcast is smaller than its result, so it stays a choice beside the constant.
-            if self._growth(node) <= 0 or not (checked or self.context.admits(node)):
+            if self._growth(node) <= 0 or not (reason is None or self.context.admits(node)):
                 return constant
         term = self._memo[key] = Term(node.op, operands, node.attrs, node.type)
         term.graph, term.head, term.id = self, head, len(self.terms)
@@ -124,7 +125,7 @@ class EGraph:
             operand.eclass.users.append(term)
         self.engine.add(term.id, term.op, head, [operand.id for operand in operands])
         if constant is not None:
-            self.union(Union(term, constant, FOLD))
+            self.union(Union(term, constant, reason or FOLD))
         return term
 
     def _range(self, term: Term, pending: Mapping[EClass, Range]) -> Range:

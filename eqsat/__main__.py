@@ -1,0 +1,5 @@
+"""`python -m eqsat`."""
+
+from eqsat.cli import main
+
+main()

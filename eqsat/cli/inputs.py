@@ -1,0 +1,40 @@
+"""Programs and arrays that the command line names."""
+
+from __future__ import annotations
+
+import sys
+import zipfile
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from eqsat import api
+from lowering import files
+from lowering.errors import EqsatError
+from lowering.formats.relay import read_relay
+from lowering.ir.dtypes import Array
+from lowering.ir.program import Program
+
+STANDARD_STREAM = "-"
+ProgramFile = Annotated[
+    Path,
+    typer.Argument(metavar="FILE", help="A .relay or .onnx file, or - for Relay text on standard input."),
+]
+
+
+def read_program(path: Path) -> Program:
+    if str(path) == STANDARD_STREAM:
+        return read_relay(files.read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>")
+    return api.load(path)
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    try:
+        with files.os_errors("read", path), np.load(path) as archive:
+            return dict(archive)
+    except EqsatError:
+        raise
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+        raise EqsatError(f"{path} is not an .npz file of arrays named after the inputs") from None

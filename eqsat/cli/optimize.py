@@ -1,0 +1,105 @@
+"""`eqsat optimize`."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from eqsat import api
+from eqsat.check import check_programs
+from eqsat.cli import display
+from eqsat.cli.flags import with_optimizer_flags
+from eqsat.cli.inputs import STANDARD_STREAM, ProgramFile, read_arrays, read_program
+from eqsat.optimizer import optimize_program
+from eqsat.options import Options
+from eqsat.requirements import with_mode
+from lowering import files
+from lowering.errors import EqsatError
+from lowering.formats import onnx
+from lowering.formats.relay import write_relay
+from lowering.ir.program import Program
+
+
+@with_optimizer_flags()
+def optimize(
+    file: ProgramFile,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Default: Relay text on standard output; for ONNX, nothing.",
+        ),
+    ] = None,
+    fused: Annotated[
+        bool, typer.Option("--fused", help="Write each kernel as a Primitive function.")
+    ] = False,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.json", help="Write the report.")] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Run both programs; if they differ, write nothing.")
+    ] = False,
+    inputs: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Check on these inputs.")] = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Optimize a program."""
+    to_stream = output is None or str(output) == STANDARD_STREAM
+    _expect_writable([path for path in (None if to_stream else output, report) if path is not None])
+    arrays = None if inputs is None else read_arrays(inputs)
+    with display.progress() as progress:
+        program, checked = api.prepared(read_program(file), options)
+        result = optimize_program(program, checked, progress)
+        check = check or arrays is not None
+        if check:
+            progress("checking")
+        found = _differences(program, result.program, checked, arrays) if check else []
+    prints_program = to_stream and (output is not None or not onnx.is_onnx(program))
+    out = display.console(stderr=prints_program)
+    display.print_summary(result.report, out)
+    if found:
+        display.console(stderr=True).print("\n".join(["check failed; nothing was written", *found]))
+        raise typer.Exit(1)
+    if check:
+        out.print("check passed")
+    if prints_program:
+        sys.stdout.write(write_relay(result.program, fused=fused))
+    elif output is not None:
+        api.save(result.program, output, fused=fused)
+        out.print(f"wrote {output}")
+    if report is not None:
+        files.write_text(report, result.report.to_json())
+
+
+def _expect_writable(paths: list[Path]) -> None:
+    """Finds the usual mistakes before the work, and before one output is written without the other."""
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise EqsatError(f"the program and the report cannot both go to {paths[0]}")
+    for path in paths:
+        if path.is_dir() or not path.resolve().parent.is_dir():
+            raise EqsatError(
+                f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}"
+            )
+
+
+def _differences(
+    original: Program, optimized: Program, options: Options, inputs: dict[str, Any] | None
+) -> list[str]:
+    if onnx.is_onnx(original):
+        from eqsat.onnx_check import check_models  # imports ONNX Runtime
+
+        return check_models(
+            original, optimized, inputs=inputs, input_ranges=options.input_ranges, exact=options.exact
+        )
+    selected = [f for f in original.functions if options.functions is None or f.name in options.functions]
+    meant = replace(
+        original,
+        functions=tuple(with_mode(f, options.mode) if f in selected else f for f in original.functions),
+    )
+    # A required decomposition or layout changes rounding even where the rules do not.
+    exact = options.exact and not (options.decompose or options.layouts or options.mode == "training")
+    return check_programs(meant, optimized, inputs=inputs, input_ranges=options.input_ranges, exact=exact)

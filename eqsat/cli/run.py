@@ -1,0 +1,55 @@
+"""`eqsat run`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from eqsat import api
+from eqsat.check import generated_inputs
+from eqsat.cli.inputs import ProgramFile, read_arrays, read_program
+from lowering import files
+from lowering.formats import onnx
+
+
+def run(
+    file: ProgramFile,
+    inputs: Annotated[
+        Path | None,
+        typer.Option(
+            "--inputs",
+            "-i",
+            metavar="FILE.npz",
+            help="Arrays named after the inputs. Default: seeded random values.",
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE.npz", help="Save the results as output0, output1, ..."),
+    ] = None,
+    backend: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="numpy, tvm or onnxruntime. Default: numpy, or onnxruntime for ONNX."
+        ),
+    ] = None,
+    function: Annotated[str | None, typer.Option(metavar="NAME", help="Default: main.")] = None,
+) -> None:
+    """Run a program and print its results."""
+    program = read_program(file)
+    arrays = generated_inputs(program.function(function), {}) if inputs is None else read_arrays(inputs)
+    backend = backend or ("onnxruntime" if onnx.is_onnx(program) else "numpy")
+    results: dict[str, Any] = {
+        f"output{i}": x for i, x in enumerate(api.compile(program, backend, function=function)(arrays))
+    }
+    if output is not None:
+        with files.replacing(output) as stream:
+            np.savez(stream, **results)
+    for name, result in results.items():
+        array = np.asarray(result)
+        print(f"{name}: {array.dtype.name}{list(array.shape)}")
+        if output is None:
+            print(np.array2string(array, threshold=64))
