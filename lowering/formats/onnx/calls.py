@@ -10,12 +10,14 @@ from typing import Any, TypeAlias, Union
 import numpy as np
 from onnx import TensorProto
 
+from lowering.egraph.terms import Term
 from lowering.formats.onnx import opsets, runtime
 from lowering.formats.onnx.tensors import CODES
+from lowering.ir.constant import Constant
 from lowering.ir.dtypes import Array
-from lowering.ir.expr import Expr
+from lowering.ir.expr import CONST, Expr
 
-Operand: TypeAlias = Union[Expr, "Call", Array]
+Operand: TypeAlias = Union[Expr, "Call", Constant, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,7 @@ class Call:
         inputs = list(self.inputs)
         for name in names:
             value = attributes.pop(name, None)
-            given = value is None or isinstance(value, Expr | Call)
+            given = value is None or isinstance(value, Expr | Call | Constant)
             inputs.append(value if given else opsets.as_input(name, value, self.dtype))
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -46,7 +48,16 @@ def call(op_type: str, *inputs: Operand, dtype: str = "", outputs: int = 1, **at
     return Call(op_type, inputs, given, dtype or dtype_of(inputs[0]), outputs)
 
 
+def constant_of(x: Expr) -> Constant | None:
+    """A term of an e-graph stands for its class, which is constant if any member is."""
+    known = x.eclass.constant if isinstance(x, Term) else x
+    value: Constant | None = known.attrs["value"] if known is not None and known.op is CONST else None
+    return value
+
+
 def dtype_of(operand: Operand) -> str:
+    if isinstance(operand, Constant):
+        return operand.type.dtype
     return operand.dtype.name if isinstance(operand, np.ndarray) else operand.dtype
 
 
@@ -60,7 +71,7 @@ def calls_in(operand: Operand | None, opset: int) -> Iterator[Call]:
 
 def exists(written: Call, opset: int, *, runs: bool) -> bool:
     """Whether the opset has the call, and with `runs` also whether ONNX Runtime has a kernel for it."""
-    if any(isinstance(value, Expr | Call) for value in written.attributes.values()):
+    if any(isinstance(value, Expr | Call | Constant) for value in written.attributes.values()):
         return False
     inputs = tuple(None if operand is None else dtype_of(operand) for operand in written.inputs)
     return _exists(written.op_type, opset, inputs, written.dtype, tuple(written.attributes), runs)
@@ -93,7 +104,7 @@ def _exists(
     widened = {(parameter, text.replace("(float16)", "(float)")) for parameter, text in bound}
     kernels = runtime.kernel_types(op_type, schema.since_version)
     if not kernels:
-        return bool(schema.has_function) and result in ("float16", "float32")  # type: ignore[attr-defined, unused-ignore]
+        return runtime.is_function(schema) and result in ("float16", "float32")
     return any(
         all(text in kernel.get(parameter, [text]) for parameter, text in types)
         for kernel in kernels

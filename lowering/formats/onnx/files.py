@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import secrets
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import GraphProto, ModelProto, TensorProto
 
 from lowering.errors import EqsatError
+from lowering.files import os_errors, replacing
 from lowering.formats.onnx.graphs import without
 from lowering.formats.onnx.tensors import Stored
 
@@ -45,46 +43,29 @@ class Written:
 
 
 def load_model(path: Path) -> ModelProto:
+    with os_errors("read", path):
+        if path.stat().st_size >= 2**31:
+            raise EqsatError(f"{path}: not an ONNX model, which keeps what exceeds 2 GiB as external data")
+        data = path.read_bytes()
     try:
-        return ModelProto.FromString(path.read_bytes())
-    except OSError as error:
-        raise EqsatError(f"{path}: {error.strerror}") from None
+        model: ModelProto = ModelProto.FromString(data)
     except DecodeError:
         raise EqsatError(f"{path}: not an ONNX model, or a truncated one") from None
+    return model
 
 
 def save_model(written: Written, path: Path, *, external: bool = False) -> None:
     """Nothing is replaced until both the model and its data are written in full."""
     initializers = written.initializers
     large = any(stored.size >= SMALLEST_EXTERNAL for stored in initializers)
-    try:
-        with ExitStack() as files:
-            model_file = files.enter_context(_replacing(path))
-            if large and (external or not written.fits_one_file):
-                name = f"{path.name}.data"
-                data_file = files.enter_context(_replacing(path.with_name(name)))
-                initializers = [_moved_out(stored, data_file, name) for stored in initializers]
-            _stream(written.model, initializers, model_file)
-            _sync(model_file)
-    except OSError as error:
-        raise EqsatError(f"cannot write {path}: {error.strerror}") from None
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    scratch = path.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        with scratch.open("xb") as file:
-            yield file
-            _sync(file)
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
-def _sync(file: BinaryIO) -> None:
-    file.flush()
-    os.fsync(file.fileno())
+    with ExitStack() as files:
+        model_file = files.enter_context(replacing(path))
+        if large and (external or not written.fits_one_file):
+            name = f"{path.name}.data"
+            data_file = files.enter_context(replacing(path.with_name(name)))
+            initializers = [_moved_out(stored, data_file, name) for stored in initializers]
+        _stream(written.model, initializers, model_file)
+        model_file.flush()  # a full disk must show before the data takes its place
 
 
 def _moved_out(stored: Stored, file: BinaryIO, location: str) -> Stored:

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from google.protobuf.message import Message
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from lowering.errors import EqsatError
 
 STANDARD = ("", "ai.onnx")
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
-_M = TypeVar("_M", bound=Message)
+_Message = TypeVar("_Message", bound=Any)
 
 
-def without(message: _M, *fields: str) -> _M:
+def without(message: _Message, *fields: str) -> _Message:
     """A copy that lacks some fields, made without touching them: they may hold gigabytes."""
     kept = (f for f in message.DESCRIPTOR.fields if f.name not in fields)
     present = (f.name for f in kept if not f.has_presence or message.HasField(f.name))
-    return type(message)(**{name: getattr(message, name) for name in present})
+    copy: _Message = type(message)(**{name: getattr(message, name) for name in present})
+    return copy
 
 
 def emptied(graph: GraphProto) -> GraphProto:
@@ -119,3 +120,18 @@ def quantized_values(nodes: list[NodeProto], weights: set[str]) -> set[str]:
         elif any(read) or (read and quantized.intersection(node.output)):
             grouped.update(node.output)
     return grouped.union(*(node.output for node in clips if grouped.intersection(node.input)))
+
+
+def shared_values(nodes: list[NodeProto], weights: set[str]) -> set[str]:
+    """The values that several nodes read, of which at least one cannot be folded away."""
+    constants = set(weights)
+    readers: Counter[str] = Counter()
+    lasting: set[str] = set()
+    for node in nodes:
+        names = set(reads(node))
+        readers.update(names)
+        if names <= constants:
+            constants.update(node.output)
+        elif node.op_type != "If":
+            lasting |= names
+    return {name for name in lasting if readers[name] > 1}

@@ -11,10 +11,10 @@ import numpy as np
 from lowering import ops
 from lowering.errors import expect
 from lowering.formats.onnx import names
-from lowering.formats.onnx.calls import Call, Operand, call
+from lowering.formats.onnx.calls import Call, Operand, call, constant_of
 from lowering.formats.onnx.spellings import Spelling, permuted, shaped
 from lowering.ir import dims, dtypes
-from lowering.ir.expr import CONST, Expr
+from lowering.ir.expr import Expr
 from lowering.ir.operator import Operator
 from lowering.ops.common import data_letters
 from lowering.ops.convolutions import kernel_letters
@@ -140,6 +140,7 @@ def _dropout(node: Expr, opset: int) -> Operand:
 
 _CONVOLUTIONS = {record: op_type for op_type, records in names.CONVOLUTIONS.items() for record in records}
 _PRODUCTS = (ops.matmul, ops.dense, ops.batch_matmul)
+BIASED = {*_CONVOLUTIONS, *_PRODUCTS}
 LAYERS: dict[Operator, Spelling] = {
     **{record: partial(_conv, op_type) for record, op_type in _CONVOLUTIONS.items()},
     **{r: partial(_pool, op_type) for op_type, records in names.POOLS.items() for r in records},
@@ -165,12 +166,12 @@ def _bias_shape(node: Expr, position: int) -> dims.Shape | None:
     return None
 
 
-def with_bias(node: Expr, position: int, opset: int) -> Call | None:
-    """One Conv, ConvTranspose or Gemm for a sum and its operand at `position`, if there is one."""
+def with_bias(node: Expr, position: int, layer: Expr, opset: int) -> Call | None:
+    """One Conv, ConvTranspose or Gemm for a sum and the layer that is its operand at `position`, if there is one."""
     shape = _bias_shape(node, position)
     if shape is None:
         return None
-    layer, bias = node.operands[position], node.operands[1 - position]
+    bias = node.operands[1 - position]
     if layer.op in _PRODUCTS and _is_gemm(layer) and (node.op is ops.add or shape[0] == 1):
         fits = all(dim in (1, full) for dim, full in zip(shape, node.shape, strict=True))
         return _gemm(layer, bias) if fits else None
@@ -180,10 +181,11 @@ def with_bias(node: Expr, position: int, opset: int) -> Call | None:
     if layer.attrs["data_layout"] != data_letters(layer.rank - 2) or set(shape[:1] + shape[2:]) != {1}:
         return None
     vector: Operand
-    if shape[1] == channels and (bias.rank == 1 or bias.op is CONST):
+    value = constant_of(bias)
+    if shape[1] == channels and (bias.rank == 1 or value is not None):
         vector = shaped(bias, [-1])
-    elif shape[1] == 1 and bias.op is CONST and isinstance(channels, int):
-        vector = np.repeat(bias.attrs["value"].array().reshape(1), channels)
+    elif shape[1] == 1 and value is not None and isinstance(channels, int):
+        vector = np.repeat(value.array().reshape(1), channels)
     else:
         return None
     conv = LAYERS[layer.op](layer, opset)

@@ -14,9 +14,9 @@ from lowering.formats.onnx import graphs, opsets
 from lowering.formats.onnx.graphs import STANDARD, without
 from lowering.formats.onnx.options import OnnxOptions
 from lowering.formats.onnx.origin import Origin, Source
-from lowering.formats.onnx.reader import Reader, inline_tensors
+from lowering.formats.onnx.passthrough import inline_tensors
+from lowering.formats.onnx.reader import Reader
 from lowering.formats.onnx.scope import Facts, Scope
-from lowering.formats.onnx.sizes import Sizes
 from lowering.formats.onnx.target import Target
 from lowering.formats.onnx.tensors import is_external, read_tensor
 from lowering.formats.onnx.value_types import dimension_name, fixed_size, read_type, type_proto
@@ -47,14 +47,13 @@ def _read(model: ModelProto, path: Path | None, options: OnnxOptions) -> Program
         "" if entry.domain in STANDARD else entry.domain: entry.version for entry in model.opset_import
     }
     header = _header(model, imports.get("", 1), options, folder)
-    graph, sizes = header.graph, Sizes()
-    scope = Scope(
-        Facts(Target(options.opset or imports.get("", 1), typical := {}, options.fold_limit), sizes)
-    )
+    graph = header.graph
+    typical: dict[str, int] = {}
+    scope = Scope(Facts(Target(options.opset or imports.get("", 1), typical, options.fold_limit), folder))
     params = {value.name: scope.parameter(_parameter(value, scope.facts)) for value in graph.input}
     typical.update(_typical_sizes(params, options.typical_shape))
     local = {(function.domain, function.name) for function in model.functions}
-    reader = Reader(scope.facts, imports, local, folder)
+    reader = Reader(scope.facts, imports, local)
     outputs = _output_names(model, options)
     results = reader.graph(model.graph, scope, ChainMap(dict(params)), outputs)
     if options.outputs:

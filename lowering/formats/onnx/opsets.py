@@ -164,7 +164,8 @@ def upgraded(
     """Nodes of opset `new` that compute the same. `last_input` is that input's value, if it is constant."""
     names = (f"{node.output[0]}/opset{new}_{i}" for i in itertools.count())
     up = _Upgrade(without(node), dtype or "float32", names)
-    up.require(old >= OLDEST, f"opsets before {OLDEST} cannot be raised")
+    then = schema(node.op_type, OLDEST)
+    up.require(then is None or then.since_version <= old, f"it changed before opset {OLDEST}")
     if node.op_type == "Resize" and old < 11 <= new:
         linear = any(attribute.s == b"linear" for attribute in node.attribute)
         enlarges = last_input is not None and bool(np.all(last_input >= 1))

@@ -41,8 +41,14 @@ class Session:
         optimized: bool = True,
         threads: int | None = None,
         library: str | Path | None = None,
+        folder: Path | None = None,
     ) -> None:
+        """`folder` holds the external data of a model that is given as bytes."""
         options = onnxruntime.SessionOptions()
+        if folder is not None:
+            options.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path", str(folder)
+            )
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = threads or 0
         if not optimized:
@@ -91,3 +97,8 @@ def kernel_types(op_type: str, since: int) -> list[Mapping[str, list[str]]]:
         for first, last in [kernel.version_range]
         if first == since or first < since <= last < _OPEN_ENDED
     ]
+
+
+def is_function(schema: Any) -> bool:
+    """ONNX Runtime runs such an operator as its parts if it has no kernel for it."""
+    return bool(schema.has_function)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import ChainMap, deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from onnx import TypeProto
+from onnx import NodeProto, TypeProto
 
 from lowering import ops
 from lowering.errors import EqsatError
@@ -13,12 +15,13 @@ from lowering.evaluate import evaluate
 from lowering.formats.onnx.origin import Label
 from lowering.formats.onnx.sizes import MOST_ELEMENTS, Sizes, is_tracked, is_unwieldy
 from lowering.formats.onnx.target import Target
+from lowering.formats.onnx.value_types import read_type
 from lowering.ir import dims
 from lowering.ir.constant import Constant
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import CONST, VAR, Expr, postorder
 from lowering.ir.program import Function
-from lowering.ir.types import TensorType, byte_size, elements
+from lowering.ir.types import TensorType, Type, byte_size, elements
 
 _FREE_GROWTH = 8 * MOST_ELEMENTS  # bytes: shapes fold under any limit
 
@@ -28,7 +31,8 @@ class Facts:
     """What all functions of a model share."""
 
     target: Target
-    sizes: Sizes
+    folder: Path | None  # of the external data
+    sizes: Sizes = field(default_factory=Sizes)
     protos: dict[Expr, TypeProto] = field(default_factory=dict)  # types that a program cannot describe
     constants: dict[Constant, Expr] = field(default_factory=dict)
     foldable: set[Expr] = field(default_factory=set)  # computed from constants, without much growth
@@ -40,8 +44,16 @@ class Facts:
             self.foldable.add(self.constants[value])
         return self.constants[value]
 
+    def ranked(self, declared: TypeProto) -> Type:
+        """A declared type without its sizes, which go stale when a model is edited, or vary within a loop."""
+        return read_type(declared, lambda dim: self.sizes.fresh())
+
+    @property
+    def fold_limit(self) -> int:
+        return max(self.target.fold_limit, _FREE_GROWTH)
+
     def may_fold(self, operands: tuple[Expr, ...], size: int) -> bool:
-        room = sum(byte_size(x.type) for x in set(operands)) + max(self.target.fold_limit, _FREE_GROWTH)
+        room = sum(byte_size(x.type) for x in set(operands)) + self.fold_limit
         return self.foldable.issuperset(operands) and size <= room
 
 
@@ -53,6 +65,7 @@ class Scope:
         self.labels: dict[Expr, Label] = {}
         self.members: set[Expr] = set()
         self.shared: dict[Hashable, Expr] = {}
+        self.fails = False  # it has a node that cannot run on any input
 
     def parameter(self, param: Expr) -> Expr:
         self.params.append(param)
@@ -135,3 +148,21 @@ class Scope:
         captures = {outer: param for outer, param in self.captures.items() if param in live}
         labels = {node: label for node, label in self.labels.items() if node in live}
         return Function(name, (*self.params, *captures.values()), result, labels=labels), list(captures)
+
+
+@dataclass
+class Place:
+    """A graph being read. A branch that is inlined has its own place in the enclosing scope."""
+
+    scope: Scope
+    names: ChainMap[str, Expr]
+    declared: dict[str, TypeProto]
+    used: set[str]
+    quantized: set[str]
+    shared: set[str]
+    pending: deque[NodeProto]
+
+    def value(self, name: str, reader: str) -> Expr:
+        if name not in self.names:
+            raise EqsatError(f"{reader} reads {name!r}, which nothing defines")
+        return self.scope.reach(self.names[name])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -58,6 +59,13 @@ class Sizes:
 
     def fresh(self) -> dims.Symbolic:
         return dims.symbol(f"{dims.ANONYMOUS}{next(self._count)}")
+
+    @contextmanager
+    def conditionally(self) -> Iterator[None]:
+        """For code that may not run: its tensors prove nothing about sizes elsewhere."""
+        before = set(self.extents)
+        yield
+        self.extents = before
 
     def never_negative(self, size: Size) -> bool:
         return size is not None and (dims.never_negative(size) or size in self.extents)

@@ -13,13 +13,13 @@ from onnx import numpy_helper
 from lowering import ops
 from lowering.errors import expect
 from lowering.formats.onnx import names
-from lowering.formats.onnx.calls import Call, Operand, call, dtype_of
+from lowering.formats.onnx.calls import Call, Operand, call, constant_of, dtype_of
 from lowering.formats.onnx.tensors import CODES
 from lowering.ir import dims, dtypes
 from lowering.ir.constant import Constant
 from lowering.ir.dims import Shape
 from lowering.ir.dtypes import Array
-from lowering.ir.expr import CONST, Expr
+from lowering.ir.expr import Expr
 from lowering.ir.operator import Operator
 from lowering.ir.types import TupleType, elements
 from lowering.ops.movement import END
@@ -38,27 +38,19 @@ def _scalar(value: float, dtype: str) -> Array:
 
 
 def _only_element(x: Expr) -> Array | None:
-    return x.attrs["value"].array().reshape(()) if x.op is CONST and elements(x.type) == 1 else None
+    value = constant_of(x)
+    return value.array().reshape(()) if value is not None and elements(x.type) == 1 else None
 
 
 def cast(x: Operand, dtype: str) -> Operand:
     return x if dtype_of(x) == dtype else call("Cast", x, dtype=dtype, to=CODES[dtype])
 
 
-def _folded(node: Expr) -> Expr:
-    """A node that moves a constant's elements, as a constant."""
-    weight, evaluate = node.operands[0].attrs["value"], node.op.evaluate
-    assert evaluate is not None
-    return CONST(
-        Constant(node.tensor_type, lambda: np.asarray(evaluate(node.attrs, weight.array()), order="C"))
-    )
-
-
 def permuted(x: Operand, axes: Sequence[int]) -> Operand:
     if list(axes) == sorted(axes):
         return x
-    if isinstance(x, Expr) and x.op is CONST:
-        return _folded(ops.transpose(x, axes))
+    if isinstance(x, Expr) and (value := constant_of(x)) is not None:
+        return Constant(ops.transpose(x, axes).tensor_type, lambda: value.array().transpose(axes))
     return call("Transpose", x, perm=list(axes))
 
 
@@ -67,7 +59,9 @@ def shaped(x: Expr, shape: Sequence[int]) -> Operand:
     result = ops.reshape(x, shape)
     if result.shape == x.shape:
         return x
-    return _folded(result) if x.op is CONST else call("Reshape", x, _ints(shape))
+    if (value := constant_of(x)) is not None:
+        return Constant(result.tensor_type, lambda: value.array().reshape(shape))
+    return call("Reshape", x, _ints(shape))
 
 
 def _plain(op_type: str, node: Expr, opset: int) -> Operand:

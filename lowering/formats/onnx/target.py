@@ -9,8 +9,9 @@ from lowering import ops
 from lowering.errors import TypeCheckError, expect
 from lowering.formats.onnx import opsets
 from lowering.formats.onnx.calls import Call, Operand, calls_in, exists
-from lowering.formats.onnx.layers import LAYERS, with_bias
+from lowering.formats.onnx.layers import BIASED, LAYERS, with_bias
 from lowering.formats.onnx.options import FOLD_LIMIT
+from lowering.formats.onnx.origin import Source
 from lowering.formats.onnx.spellings import SPELLINGS
 from lowering.ir.expr import CONST, VAR, Expr
 
@@ -32,7 +33,7 @@ class Target:
     def node_count(self, node: Expr) -> int | None:
         """How many ONNX nodes it takes on its own; None if it is not admitted."""
         if node.op in STRUCTURAL or node.op in PASSED_THROUGH:
-            return int(node.op in PASSED_THROUGH)
+            return int(isinstance(node.attrs.get("source"), Source))
         try:
             return len(list(calls_in(self.spell(node, runs=True), self.opset)))
         except TypeCheckError:
@@ -47,10 +48,13 @@ class Target:
                 raise TypeCheckError(f"it has no such {written.op_type} for {written.dtype}")
         return spelled
 
-    def joined(self, node: Expr, position: int) -> Call | None:
-        """One call that computes a node together with its operand at `position`, if there is one."""
+    def takes_bias(self, layer: Expr) -> bool:
+        return layer.op in BIASED
+
+    def joined(self, node: Expr, position: int, layer: Expr) -> Call | None:
+        """One call for a node together with the layer that computes its operand at `position`, if there is one."""
         try:
-            joint = with_bias(node, position, self.opset)
+            joint = with_bias(node, position, layer, self.opset)
         except TypeCheckError:
             return None
         return joint if all(exists(c, self.opset, runs=True) for c in calls_in(joint, self.opset)) else None

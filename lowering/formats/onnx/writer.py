@@ -152,7 +152,7 @@ class _Writer:
                 if (
                     node not in joints
                     and readers[inner] == 1
-                    and (joint := self.target.joined(node, position))
+                    and (joint := self.target.joined(node, position, inner))
                 ):
                     joints[node] = inner, joint
         return joints
@@ -187,8 +187,8 @@ class _Writer:
     def _operand(
         self, operand: Operand, values: dict[Expr, _Values], graph: _Graph, label: Label | None = None
     ) -> _Values:
-        if isinstance(operand, np.ndarray):
-            return [self._constant(Constant.of(operand), graph)]
+        if isinstance(operand, np.ndarray | Constant):
+            return [self._constant(operand if isinstance(operand, Constant) else Constant.of(operand), graph)]
         if isinstance(operand, Expr):
             return [self._constant(operand.attrs["value"], graph)] if operand.op is CONST else values[operand]
         call = operand.in_opset(self.target.opset)
