@@ -6,7 +6,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from eqsat import figures
@@ -14,7 +14,6 @@ from eqsat.cost import cost_model
 from eqsat.cost.protocol import CostModel
 from eqsat.options import Options
 from eqsat.report import Report, RuleUse, Search
-from eqsat.rules import builtin_rules
 from eqsat.search import Chosen, Explored, Run, choose, explore
 from lowering import ops
 from lowering.egraph.graph import SHARE
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
 class Result:
     program: Program
     report: Report
+    before: Program = field(repr=False)  # the input as the requirements leave it, with kernels
 
     def to_onnx(self) -> ModelProto:
         """The program as an ONNX model, with all of its weights in memory."""
@@ -68,16 +68,18 @@ def result_under(model: CostModel, program: Program, explored: Mapping[str, Expl
     with run.phase("report"):
         report = _report(model, explored, chosen, run)
     promised = {name: json.dumps(value) for name, value in report.promises.items()}
+    before = tuple(chosen[f.name].before if f.name in chosen else f for f in program.functions)
     return Result(
         onnx.with_promises(replace(program, functions=functions), promised),
         replace(report, seconds=dict(run.seconds)),
+        replace(program, functions=before),
     )
 
 
 def optimize_program(
     program: Program, options: Options, progress: Callable[[str], None] | None = None
 ) -> Result:
-    model = cost_model(options.cost_model, program)
+    model = cost_model(options.cost_model, program, options.profile)
     run = start(program, options, progress)
     return result_under(model, program, explore_program(program, run), run)
 
@@ -96,10 +98,10 @@ def _plain(bound: Any) -> int | float | str:
     return str(float(bound)) if math.isinf(bound) else int(bound) if bound == int(bound) else float(bound)
 
 
-def _rule_use(name: str, count: int) -> RuleUse:
+def _rule_use(name: str, count: int, options: Options) -> RuleUse:
     if name == SHARE:
         return RuleUse(name, count, True, "Equal operators on equal operands are computed once.")
-    rule = builtin_rules()[name]
+    rule = options.known_rules()[name]
     return RuleUse(name, count, rule.exact, rule.reason)
 
 
@@ -130,7 +132,8 @@ def _report(
         after=after,
         gap=round(gap, 9) if len(bounds) == len(chosen) else None,
         rules=tuple(
-            _rule_use(name, count) for name, count in sorted(used.items(), key=lambda r: (-r[1], r[0]))
+            _rule_use(name, count, run.options)
+            for name, count in sorted(used.items(), key=lambda r: (-r[1], r[0]))
         ),
         duplicates=tuple(
             d for name, each in chosen.items() for d in figures.duplicates(each.built, kernels[name])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from eqsat.cost.protocol import CostModel
 from eqsat.extract import EXTRACTORS
 from eqsat.rules import builtin_rules
+from eqsat.rules.language import Rule
 from eqsat.rules.norms import DECOMPOSITIONS
 from lowering import ops
 from lowering.errors import EqsatError, suggestion
@@ -25,12 +27,14 @@ class Options:
     """The keywords of `optimize`; docs/api.md says what each means."""
 
     cost_model: str | CostModel | None = None
+    profile: str | os.PathLike[str] | None = None
     extractor: str = "solver"
     exact: bool = False
     assume_finite: bool = False
     input_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
     drop_barriers: bool = False
     skip_rules: Collection[str] = ()
+    rules: Collection[Rule] = ()
     mode: str = "inference"
     decompose: Collection[str] = ()
     keep: Collection[str] = ()
@@ -40,6 +44,13 @@ class Options:
     max_nodes: int | None = None
     max_iterations: int = 1000
     time_limit: float = 300.0
+
+    def known_rules(self) -> dict[str, Rule]:
+        return builtin_rules() | {rule.name: rule for rule in self.rules}
+
+    def active_rules(self) -> list[Rule]:
+        allowed = (rule for rule in self.known_rules().values() if rule.exact or not self.exact)
+        return [rule for rule in allowed if rule.name not in self.skip_rules]
 
     def node_budget(self, input_nodes: int) -> int:
         return 10_000 + 12 * input_nodes if self.max_nodes is None else self.max_nodes
@@ -79,8 +90,12 @@ def _expect_known(what: str, name: object, known: Collection[str]) -> None:
 def _check(options: Options) -> None:
     _expect_known("mode", options.mode, MODES)
     _expect_known("extractor", options.extractor, EXTRACTORS)
+    if not isinstance(options.rules, Collection) or not all(isinstance(r, Rule) for r in options.rules):
+        raise EqsatError("rules must be a list of functions decorated with eqsat.rule")
+    if len(options.known_rules()) < len(builtin_rules()) + len(options.rules):
+        raise EqsatError("rules: each rule needs a name of its own; `eqsat rules` lists those that are taken")
     for name in options.skip_rules:
-        _expect_known("rule", name, builtin_rules())
+        _expect_known("rule", name, options.known_rules())
     for name in (*options.decompose, *options.keep):
         _expect_known("decomposable operator", name, [op.name for op in DECOMPOSITIONS])
         if name in options.decompose and name in options.keep:

@@ -17,7 +17,6 @@ from eqsat.extract.grouping import as_planned, grouped, ungrouped
 from eqsat.extract.plan import Candidate, improves, in_order, total
 from eqsat.options import KINDS, Options
 from eqsat.requirements import admission, meeting_requirements, promised_ranges
-from eqsat.rules import builtin_rules
 from eqsat.saturate import Budget, Saturation, saturate
 from lowering.egraph.explain import rules_used
 from lowering.egraph.graph import FOLD, Context, usual_fold_limit
@@ -116,7 +115,7 @@ def choose(explored: Explored, model: CostModel, run: Run) -> Chosen:
         )  # fmt: skip
     with run.phase("build"):
         before = _built(function, written, baseline, model, run)
-        if improves(total(baseline), total(found.kernels)):
+        if found.is_sum and improves(total(baseline), total(found.kernels)):
             return Chosen(before.function, before, found.bound, Counter(), found.timed_out)
         built = build(function, snapshot, found.kernels)
         terms = {node: term for node, term in built.origin.items() if isinstance(term, Term)}

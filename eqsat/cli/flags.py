@@ -57,6 +57,7 @@ class Flag:
 _MANY = list[str] | None
 FLAGS = (
     Flag("cost_model", str | None, "What to minimise. Default: roofline, or onnxruntime for ONNX.", "NAME"),
+    Flag("profile", Path | None, "A machine profile from `eqsat calibrate`.", "FILE.json"),
     Flag("extractor", str | None, "greedy, local-search or solver (the default).", "NAME"),
     Flag("exact", bool, "Use only rules that keep every bit."),
     Flag("assume_finite", bool, "Promise that no value is inf or NaN."),

@@ -16,8 +16,8 @@ from eqsat.cli.flags import with_optimizer_flags
 from eqsat.cli.inputs import STANDARD_STREAM, ProgramFile, read_arrays, read_program
 from eqsat.optimizer import optimize_program
 from eqsat.options import Options
+from eqsat.report_files import save_report
 from eqsat.requirements import with_mode
-from lowering import files
 from lowering.errors import EqsatError
 from lowering.formats import onnx
 from lowering.formats.relay import write_relay
@@ -39,7 +39,9 @@ def optimize(
     fused: Annotated[
         bool, typer.Option("--fused", help="Write each kernel as a Primitive function.")
     ] = False,
-    report: Annotated[Path | None, typer.Option(metavar="FILE.json", help="Write the report.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the report, as .json or .html.")
+    ] = None,
     check: Annotated[
         bool, typer.Option("--check", help="Run both programs; if they differ, write nothing.")
     ] = False,
@@ -72,7 +74,7 @@ def optimize(
         api.save(result.program, output, fused=fused)
         out.print(f"wrote {output}")
     if report is not None:
-        files.write_text(report, result.report.to_json())
+        save_report(result, report)
 
 
 def _expect_writable(paths: list[Path]) -> None:

@@ -13,7 +13,7 @@ from lowering.ir.program import Program
 MODELS: dict[str, Callable[[], CostModel]] = {model.name: model for model in (Traffic, Roofline)}
 
 
-def cost_model(model: str | CostModel | None, program: Program) -> CostModel:
+def cost_model(model: str | CostModel | None, program: Program, profile: object = None) -> CostModel:
     """A model by its name, or the default, as it applies to the program's format."""
     if isinstance(model, CostModel):
         return model

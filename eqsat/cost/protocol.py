@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from lowering.egraph.snapshot import Node, Value
+from lowering.egraph.snapshot import Node, Snapshot, Value
 from lowering.ir.operator import Kind, Trait
 
 MAX_OPERATORS = 256
@@ -44,6 +44,10 @@ class CostModel:
     def cost(self, kernel: Kernel) -> float:
         """At least 0. `math.inf` means that the kernel cannot run as it is, though a larger one may."""
         raise NotImplementedError
+
+    def select(self, snapshot: Snapshot) -> Mapping[Value, Node] | None:
+        """For a model whose price is no sum over kernels: its own best node for each value, without a cycle."""
+        return None
 
     def fuse(self, node: Node, operands: Sequence[Hashable | None]) -> Hashable | None:
         """The state of a kernel that ends in this node, or None if there is no such kernel.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from eqsat.cost.protocol import CostModel
 from eqsat.extract.candidates import KEEP, Pool
 from eqsat.extract.local_search import improve
-from eqsat.extract.plan import Candidate, Plan, candidate_of, improves, in_order, total
+from eqsat.extract.plan import Candidate, Plan, candidate_of, improves, in_order, single, total
 from eqsat.extract.solver import solve
 from lowering.egraph.snapshot import Node, Snapshot, Value
 
@@ -22,6 +22,7 @@ class Extraction:
     kernels: list[Candidate]  # each after those whose results it reads
     bound: float | None  # no plan made of the candidates costs less
     timed_out: bool = False
+    is_sum: bool = True  # whether the model's price is the sum of the kernels' costs
 
 
 def extract(
@@ -35,6 +36,9 @@ def extract(
     progress: Callable[[str], None] = lambda message: None,
 ) -> Extraction:
     """`given` holds the input program's kernels. Without `prune`, every kernel is tried and the plan is the best."""
+    if (selected := model.select(snapshot)) is not None:
+        alone = {value: single(node, model) for value, node in selected.items() if value.source is None}
+        return Extraction(in_order(alone, snapshot.root), None, is_sum=False)
     progress(f"finding kernels among {len(snapshot.values):,} classes")
     pool = Pool(snapshot, model, KEEP if prune else None)
     for nodes in given:

@@ -242,6 +242,13 @@ def narrow(root: Term) -> Expr:
     return _narrowed(root, zero_sign=True)
 
 
+@rule("const()", exact=True)
+def narrow_constant(root: Term) -> Expr:
+    """So can an integer constant, which its readers then widen."""
+    require(is_integer(root.dtype), "not integers")
+    return _narrowed(root, zero_sign=True)
+
+
 @rule(
     "(round | floor | ceil | trunc | sign | clip | multiply | negative | add | subtract | relu)()",
     exact=False,
