@@ -15,20 +15,15 @@ from lowering.ir.expr import Expr
 from lowering.ir.program import Function
 
 
-def _kernel(nodes: Sequence[Node]) -> Kernel:
-    inside = {node.value for node in nodes}
-    return Kernel(nodes, list(dict.fromkeys(x for node in nodes for x in node.operands if x not in inside)))
-
-
 def kernels_of(function: Function, view: Viewpoint) -> list[Kernel]:
     """A function's plan as cost models see it. An operator that is in no kernel stands alone."""
     node_of = snapshot_of_function(function, view).node_of
     operators = set(function.operators)
-    return [_kernel([node_of[node] for node in step]) for step in function.steps if step[-1] in operators]
+    return [Kernel.of([node_of[node] for node in step]) for step in function.steps if step[-1] in operators]
 
 
 def cost_of(kernel: Kernel, model: CostModel) -> float:
-    parts = [kernel] if model.knows_fusion else [_kernel([node]) for node in kernel.nodes]
+    parts = [kernel] if model.knows_fusion else [Kernel.of([node]) for node in kernel.nodes]
     return math.fsum(map(model.cost, parts))
 
 
@@ -45,7 +40,7 @@ def figures_of(kernels: Sequence[Kernel], model: CostModel) -> Figures:
         kernels=sum(not kernel.only_reshapes for kernel in kernels),
         traffic=sum(kernel.traffic for kernel in kernels),
         modelled_ns=math.fsum(map(roofline.cost, kernels)),
-        cost=math.fsum(cost_of(kernel, model) for kernel in kernels),
+        cost=model.total(kernels),
         operator_counts=dict(sorted(counts.items())),
     )
 
@@ -67,9 +62,9 @@ def duplicates(built: Built, kernels: Sequence[Kernel]) -> Iterator[Duplicate]:
         if len(places) < 2 or all(_feeds_only(copied, kernel, node) for kernel, node in places):
             continue
         inlined = [(kernel, node) for kernel, node in places if node is not kernel.nodes[-1]]
-        added = sum(_kernel(_needed(k, k.nodes[-1], node)).traffic - k.traffic for k, node in inlined)
+        added = sum(Kernel.of(_needed(k, k.nodes[-1], node)).traffic - k.traffic for k, node in inlined)
         if len(inlined) == len(places):
-            added += min(_kernel(_needed(kernel, node)).traffic for kernel, node in inlined)
+            added += min(Kernel.of(_needed(kernel, node)).traffic for kernel, node in inlined)
         yield Duplicate(built.function.name, display_name(copies[0]), str(copies[0].type), len(places), added)
 
 

@@ -2,23 +2,69 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Callable
 
+from eqsat.cost.fusion import Fusion
+from eqsat.cost.onnx_nodes import OnnxNodes
+from eqsat.cost.op_count import OpCount
+from eqsat.cost.profile import Profile, read_profile
 from eqsat.cost.protocol import CostModel
-from eqsat.cost.roofline import Roofline
+from eqsat.cost.roofline import Machine, Roofline
 from eqsat.cost.traffic import Traffic
+from eqsat.cost.tree import Tree
+from eqsat.cost.user import user_model
+from eqsat.cost.width import Width
 from lowering.errors import EqsatError, suggestion
+from lowering.formats.onnx import is_onnx
 from lowering.ir.program import Program
 
-MODELS: dict[str, Callable[[], CostModel]] = {model.name: model for model in (Traffic, Roofline)}
+
+def _op_count(program: Program, profile: Profile) -> CostModel:
+    return OnnxNodes(program.origin.target) if is_onnx(program) else OpCount()
 
 
-def cost_model(model: str | CostModel | None, program: Program, profile: object = None) -> CostModel:
-    """A model by its name, or the default, as it applies to the program's format."""
-    if isinstance(model, CostModel):
-        return model
+def _roofline(program: Program, profile: Profile) -> CostModel:
+    return Roofline(Machine.of(profile))
+
+
+def _onnxruntime(program: Program, profile: Profile) -> CostModel:
+    if not is_onnx(program):
+        raise EqsatError("the cost model onnxruntime applies only to ONNX models")
+    if importlib.util.find_spec("eqsat.cost.onnxruntime") is None:
+        return _op_count(program, profile)
+    try:
+        from eqsat.cost.onnxruntime import OnnxRuntime
+    except ImportError:
+        return _op_count(program, profile)
+
+    return OnnxRuntime(profile.section("onnxruntime"))
+
+
+MODELS: dict[str, Callable[[Program, Profile], CostModel]] = {
+    "op-count": _op_count,
+    "tree": lambda program, profile: Tree(),
+    "width": lambda program, profile: Width(),
+    "fusion": lambda program, profile: Fusion(),
+    "traffic": lambda program, profile: Traffic(),
+    "roofline": _roofline,
+    "onnxruntime": _onnxruntime,
+}
+
+
+def model_names(program: Program) -> list[str]:
+    """The built-in models that apply to the program's format, with the default last."""
+    return [name for name in MODELS if name != "onnxruntime" or is_onnx(program)]
+
+
+def cost_model(model: object, program: Program, profile: object = None) -> CostModel:
+    """A model by its name, a user's own, or the default, as it applies to the program's format."""
+    measured = read_profile(profile)
     if model is None:
-        model = "roofline"
-    if not isinstance(model, str) or model not in MODELS:
-        raise EqsatError(f"unknown cost model {model!r}{suggestion(model, MODELS)}")
-    return MODELS[model]()
+        model = model_names(program)[-1]
+    if not isinstance(model, str) or ":" in model:
+        return user_model(model)
+    if model not in MODELS:
+        hint = f"; name the class too, as in {model}:MyModel" if model.endswith(".py") else ""
+        raise EqsatError(f"unknown cost model {model!r}{hint or suggestion(model, MODELS)}")
+    return MODELS[model](program, measured)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,11 @@ class Kernel:
 
     nodes: Sequence[Node]  # operands first
     inputs: Sequence[Value]
+
+    @classmethod
+    def of(cls, nodes: Sequence[Node]) -> Kernel:
+        inside = {node.value for node in nodes}
+        return cls(nodes, list(dict.fromkeys(x for node in nodes for x in node.operands if x not in inside)))
 
     @property
     def output(self) -> Value:
@@ -37,9 +43,12 @@ class Kernel:
 class CostModel:
     """Subclasses give `cost`. Unless they also give `fuse`, kernels follow TVM's fusion kinds."""
 
-    name = "custom"
+    name = "custom"  # a subclass that gives none goes by its own
     # False: each operator is priced alone, and the choice is grouped afterwards, without recomputation.
     knows_fusion = True
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__)
 
     def cost(self, kernel: Kernel) -> float:
         """At least 0. `math.inf` means that the kernel cannot run as it is, though a larger one may."""
@@ -48,6 +57,12 @@ class CostModel:
     def select(self, snapshot: Snapshot) -> Mapping[Value, Node] | None:
         """For a model whose price is no sum over kernels: its own best node for each value, without a cycle."""
         return None
+
+    def total(self, kernels: Sequence[Kernel]) -> float:
+        """The price of a whole program. A model that gives `select` says here what that minimises."""
+        if not self.knows_fusion:
+            kernels = [Kernel.of([node]) for kernel in kernels for node in kernel.nodes]
+        return math.fsum(map(self.cost, kernels))
 
     def fuse(self, node: Node, operands: Sequence[Hashable | None]) -> Hashable | None:
         """The state of a kernel that ends in this node, or None if there is no such kernel.

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from eqsat.cost.profile import Profile
 from eqsat.cost.protocol import CostModel, Kernel
 from lowering.egraph.snapshot import Value
 from lowering.ir.operator import Kind
@@ -33,6 +34,10 @@ class Machine:
     # The share of the shorter of memory time and compute time that the longer does not hide.
     exposed: float = 0.15
     step_ns: Mapping[str, float] = field(default_factory=_STEP_NS.copy)
+
+    @classmethod
+    def of(cls, profile: Profile) -> Machine:
+        return cls(**(profile.section("roofline") or {}))
 
 
 def kernel_steps(kernel: Kernel) -> dict[str, float]:
