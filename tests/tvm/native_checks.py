@@ -71,7 +71,7 @@ def assert_same(actual: list[Array], expected: list[Array], ulps: float = 0, *, 
         if not dtypes.is_float(dtype):
             np.testing.assert_array_equal(a, e)
             continue
-        a, e = a.astype(np.float64), e.astype(np.float64)
+        a, e = dtypes.convert(a, "float64"), dtypes.convert(e, "float64")
         rtol = (min(ulps, 2) if dtypes.width(dtype) == 2 else ulps) * dtypes.epsilon(dtype)
         scale = np.abs(e[np.isfinite(e)]).max(initial=0) if scaled else dtypes.smallest_normal(dtype)
         np.testing.assert_allclose(a, e, rtol=rtol, atol=rtol * scale)

@@ -44,16 +44,22 @@ THREE = quantization(0.5, 3) + quantization(0.031, -7) + quantization(0.7, 1)
 CASES: dict[str, Callable[[], Any]] = {
     "broadcast": lambda: x(5, 1, 19) + y(4, 1),
     "short last axis": lambda: x(2, 37, 3) * y(3),
+    "gelu": lambda: [ops.gelu(x(50) * 3, approximate) for approximate in ("none", "tanh")],
     "scalars": lambda: x() - y(),
     "per channel": lambda: [op(x(2, 5, 7), y(5)) for op in (ops.bias_add, ops.prelu)],
     "fills": lambda: [ops.zeros((3, 2)), ops.ones((19,), "bool"), ops.full(y(), (2, 9), "int8")],
     "fills like": lambda: [ops.zeros_like(x(3)), ops.ones_like(x(3)), ops.full_like(x(3), y(dtype="int8"))],
-    "types": lambda: [ops.shape_of(x(3, 0)), ops.ndarray_size(x(3, 0)), ops.cast_like(y(5, dtype="int8"), x(3, 0))],
+    "types": lambda: [
+        ops.shape_of(x(3, 0)),
+        ops.ndarray_size(x(3, 0)),
+        ops.cast_like(y(5, dtype="int8"), x(3, 0)),
+    ],
     "reshapes": lambda: [
         ops.squeeze(ops.expand_dims(ops.batch_flatten(x(2, 3, 4)), 1)),
         ops.reshape_like(ops.reverse_reshape(ops.reshape(x(2, 3, 4), (4, 6)), (-1, 3)), y(12, 2)),
     ],
-    "transpose": lambda: ops.transpose(x(3, 70, 131, dtype="uint8"), (0, 2, 1)),
+    "transpose": lambda: ops.transpose(x(3, 70, 151, dtype="uint8"), (0, 2, 1)),
+    "transpose wide": lambda: ops.transpose(x(141, 277)),
     "to channels last": lambda: ops.transpose(x(2, 3, 9, 11), (0, 2, 3, 1)),
     "to channels first": lambda: ops.transpose(x(2, 9, 11, 3, dtype="bool"), (0, 3, 1, 2)),
     "blocks": lambda: ops.layout_transform(x(2, 10, 3, 5, dtype="bfloat16"), "NCHW", "NCHW4c"),
@@ -70,7 +76,7 @@ CASES: dict[str, Callable[[], Any]] = {
     "broadcast to": lambda: [ops.broadcast_to(x(3, 1), (2, 3, 17)), ops.broadcast_to_like(x(3, 1), y(3, 2))],
     "repeat": lambda: [ops.repeat(x(3, 11), 3, 1), ops.tile(x(3, 11), (2, 1, 3)), ops.reverse(x(3, 11), 1)],
     "pad": lambda: ops.pad(x(4, 20, dtype="int8"), y(), ((1, 2), (-3, 5))),
-    "pad modes": lambda: [ops.pad(x(4, 20), 0, ((3, -0), (-1, 5)), mode) for mode in ("edge", "reflect")],
+    "pad modes": lambda: [ops.pad(x(4, 20), 0, ((3, 0), (-1, 5)), mode) for mode in ("edge", "reflect")],
     "pad nothing": lambda: ops.pad(x(0, 3), 7, ((1, 1), (0, 0))),
     "sum rows": lambda: ops.sum_(x(7, 203), 1),
     "sum columns": lambda: ops.sum_(x(2, 34, 100), 1, keepdims=True),
@@ -94,17 +100,25 @@ CASES: dict[str, Callable[[], Any]] = {
     "conv depthwise last": lambda: ops.depthwise_conv2d_nchwc(
         x(1, 6, 6, 20), y(3, 3, 20, 1), padding=1, groups=20, data_layout="NHWC", kernel_layout="HWOI"
     ),
-    "conv int8": lambda: ops.conv1d(x(1, 8, 20, dtype="uint8"), weight(8, 8, 3, dtype="int8"), out_dtype="int32"),
-    "conv 3d": lambda: ops.conv3d(x(1, 2, 4, 5, 6, dtype="bfloat16"), weight(5, 2, 2, 2, 2, dtype="bfloat16")),
+    "conv int8": lambda: ops.conv1d(
+        x(1, 8, 20, dtype="uint8"), weight(8, 8, 3, dtype="int8"), out_dtype="int32"
+    ),
+    "conv 3d": lambda: ops.conv3d(
+        x(1, 2, 4, 5, 6, dtype="bfloat16"), weight(5, 2, 2, 2, 2, dtype="bfloat16")
+    ),
     "conv of no channels": lambda: ops.conv1d(x(1, 0, 5), y(4, 0, 2)),
     "transposed 1d": lambda: ops.conv1d_transpose(x(2, 4, 7), y(4, 3, 3), 3, (3, 1), 2, groups=2),
     "transposed 2d": lambda: ops.conv2d_transpose(x(1, 3, 4, 5), weight(3, 8, 3, 3), 2, 1, output_padding=1),
     "transposed 3d": lambda: ops.conv3d_transpose(x(1, 2, 2, 3, 2), weight(2, 1, 2, 2, 2)),
     "dense": lambda: [ops.dense(x(2, 7, 30), weight(35, 30)), ops.dense(y(30), weight(35, 30))],
     "dense large": lambda: ops.dense(x(13, 300), y(256, 300)),
-    "matmul": lambda: ops.matmul(x(2, 1, 9, 5, dtype="float64"), y(3, 9, 11, dtype="float64"), transpose_a=True),
+    "matmul": lambda: ops.matmul(
+        x(2, 1, 9, 5, dtype="float64"), y(3, 9, 11, dtype="float64"), transpose_a=True
+    ),
     "vector by matrices": lambda: ops.matmul(x(9), y(3, 9, 1)),
-    "batch matmul": lambda: ops.batch_matmul(x(3, 5, 8, dtype="int8"), y(1, 17, 8, dtype="int8"), False, True),
+    "batch matmul": lambda: ops.batch_matmul(
+        x(3, 5, 8, dtype="int8"), y(1, 17, 8, dtype="int8"), False, True
+    ),
     "max pool": lambda: ops.max_pool2d(x(1, 2, 10, 41, dtype="int8"), 3, 2, padding=1, ceil_mode=True),
     "avg pool": lambda: ops.avg_pool2d(x(1, 7, 8, 18), 3, 2, padding=1, layout="NHWC", ceil_mode=True),
     "pool 1d": lambda: [
@@ -113,12 +127,18 @@ CASES: dict[str, Callable[[], Any]] = {
     ],
     "pool 3d": lambda: [op(x(1, 2, 4, 4, 6), 2, 2) for op in (ops.max_pool3d, ops.avg_pool3d)],
     "adaptive 1d": lambda: [op(x(2, 3, 50), 19) for op in (ops.adaptive_avg_pool1d, ops.adaptive_max_pool1d)],
-    "adaptive 2d": lambda: [op(x(1, 2, 7, 8), (3, 4)) for op in (ops.adaptive_avg_pool2d, ops.adaptive_max_pool2d)],
-    "adaptive 3d": lambda: [op(x(1, 2, 3, 4, 5), 2) for op in (ops.adaptive_avg_pool3d, ops.adaptive_max_pool3d)],
+    "adaptive 2d": lambda: [
+        op(x(1, 2, 7, 8), (3, 4)) for op in (ops.adaptive_avg_pool2d, ops.adaptive_max_pool2d)
+    ],
+    "adaptive 3d": lambda: [
+        op(x(1, 2, 3, 4, 5), 2) for op in (ops.adaptive_avg_pool3d, ops.adaptive_max_pool3d)
+    ],
     "global": lambda: [ops.global_avg_pool2d(x(2, 5, 7, 7)), ops.global_max_pool2d(y(1, 3, 3, 20), "NHWC")],
     "resize linear": lambda: ops.resize2d(x(1, 2, 5, 7), (9, 18)),
     "resize cubic": lambda: ops.resize1d(x(1, 2, 9, dtype="uint8"), 20, method="cubic", out_dtype="float32"),
-    "resize nearest": lambda: ops.resize3d(x(1, 3, 4, 5, 2), (2, 8, 7), layout="NDHWC", method="nearest_neighbor"),
+    "resize nearest": lambda: ops.resize3d(
+        x(1, 3, 4, 5, 2), (2, 8, 7), layout="NDHWC", method="nearest_neighbor"
+    ),
     "resize crop": lambda: ops.resize1d(
         x(1, 2, 9), 7, (-0.3, 1.2), coordinate_transformation_mode="tf_crop_and_resize", extrapolation_value=5
     ),
@@ -135,22 +155,33 @@ CASES: dict[str, Callable[[], Any]] = {
     ],
     "dequantize": lambda: ops.dequantize(x(40, 3, dtype="int8"), *quantization([0.01, 0.02, 0.5], [1, 2, 3])),
     "requantize": lambda: [
-        ops.requantize(x(3, 300, dtype="int32"), *quantization([0.25, 1e-12, 3.3], 3), *THREE[:2], "int8", r, axis=0)
+        ops.requantize(
+            x(3, 300, dtype="int32"), *quantization([0.25, 1e-12, 3.3], 3), *THREE[:2], "int8", r, axis=0
+        )
         for r in ("UPWARD", "TONEAREST")
     ],
     "qnn binary": lambda: [
-        op(x(9, 20, dtype="uint8"), y(20, dtype="uint8"), *THREE) for op in (ops.qnn_add, ops.qnn_subtract, ops.qnn_mul)
+        op(x(9, 20, dtype="uint8"), y(20, dtype="uint8"), *THREE)
+        for op in (ops.qnn_add, ops.qnn_subtract, ops.qnn_mul)
     ],
     "qnn conv": lambda: ops.qnn_conv2d(
-        x(1, 5, 5, 3, dtype="uint8"), weight(3, 3, 3, 4, dtype="int8"), const(128), const([1, 2, 3, 4]), 1.0, 1.0,
-        padding=1, **NHWC,
+        x(1, 5, 5, 3, dtype="uint8"),
+        weight(3, 3, 3, 4, dtype="int8"),
+        const(128),
+        const([1, 2, 3, 4]),
+        1.0,
+        1.0,
+        padding=1,
+        **NHWC,
     ),
-    "qnn dense": lambda: ops.qnn_dense(x(3, 9, dtype="int8"), y(5, 9, dtype="int8"), const(3), const(-2), 1.0, 1.0),
+    "qnn dense": lambda: ops.qnn_dense(
+        x(3, 9, dtype="int8"), y(5, 9, dtype="int8"), const(3), const(-2), 1.0, 1.0
+    ),
     "qnn concatenate": lambda: ops.qnn_concatenate(
         [x(2, 9, dtype="int8"), y(2, 20, dtype="int8"), *THREE[0:4:2], *THREE[1:4:2], *THREE[4:]], 1
     ),
     "barrier": lambda: ops.stop_fusion(ops.split(x(4), 2)[1]),
-}  # fmt: skip
+}
 
 
 def nodes_of(name: str) -> list[Expr]:
@@ -160,7 +191,10 @@ def nodes_of(name: str) -> list[Expr]:
 
 @pytest.mark.parametrize("name", CASES)
 def test_operator(name: str) -> None:
-    rounds = any(Trait.ACCUMULATES in node.op.traits or node.op is ops.batch_norm for node in nodes_of(name))
+    rounds = any(
+        Trait.ACCUMULATES in node.op.traits or node.op in (ops.batch_norm, ops.gelu)
+        for node in nodes_of(name)
+    )
     check(CASES[name](), ulps=16 * rounds, scaled=True)
 
 

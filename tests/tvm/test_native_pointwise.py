@@ -13,9 +13,9 @@ from lowering.errors import TypeCheckError
 from lowering.ir import dtypes
 from lowering.ir.expr import Expr, var
 
-EXACT = """add subtract multiply divide floor_divide mod floor_mod maximum minimum left_shift right_shift bitwise_and
-bitwise_or bitwise_xor bitwise_not logical_and logical_or logical_xor logical_not negative abs sign copy floor ceil
-trunc round sqrt rsqrt nn.relu nn.leaky_relu"""
+EXACT = """add subtract multiply divide floor_divide mod floor_mod maximum minimum left_shift right_shift
+bitwise_and bitwise_or bitwise_xor bitwise_not logical_and logical_or logical_xor logical_not negative abs
+sign copy floor ceil trunc round sqrt rsqrt nn.relu nn.leaky_relu nn.hard_sigmoid nn.hard_swish"""
 TESTS = "equal not_equal less less_equal greater greater_equal isnan isinf isfinite"
 APPROXIMATE = "power exp log log2 log10 sigmoid tanh erf sin cos tan atan"
 
@@ -56,7 +56,7 @@ def test_library_functions(dtype: str) -> None:
     check_together(applied(APPROXIMATE, dtype), dtype, ulps=4)
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "tanh", "sigmoid"])
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "sigmoid", "erf"])
 def test_series_are_accurate_over_all_of_float32(name: str) -> None:
     x = np.arange(0, 2**32, 4099, dtype=np.uint32).view(np.float32)
     check(ops.OPERATORS[name](var("x", x.shape)), {"x": x}, ulps=4)

@@ -71,7 +71,7 @@ def _check_operators(program: Program, function: Function, callers: tuple[str, .
     for node in function.operators:
         if node.op is ops.call:
             _check_operators(program, program.function(node.attrs["function"]), (*callers, function.name))
-        elif node.op.evaluate is None:
+        elif node.op.evaluate is None or "source" in node.attrs:
             name = node.attrs.get("name", node.op.name)
             raise EqsatError(f"@{function.name}: cannot compile {name}: eqsat only passes it through")
         else:

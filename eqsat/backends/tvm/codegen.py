@@ -56,7 +56,7 @@ def _shared_loop(nest: Nest, threads: int) -> Value | None:
     if threads == 1 or nest.cost < _WORTH_THREADS:
         return None
     # Turns of a loop that the address does not depend on would race for the same elements.
-    apart = [loop for loop in nest.loops if all(loop in store.index.base.loops for store in nest.stores)]
+    apart = [loop for loop in nest.loops if all(loop in store.place.base.loops for store in nest.stores)]
     even = [loop for loop in apart if -loop.detail % threads * 8 <= loop.detail]
     return even[0] if even else max(apart, key=lambda loop: loop.detail, default=None)
 
@@ -103,9 +103,9 @@ class _Writer:
         tirx = self.tirx
         self.scopes = [_Scope(None)]
         self.open(nest.loops)
-        stored = [spread(store.value, store.index.lanes) for store in nest.stores]
+        stored = [spread(store.value, store.place.lanes) for store in nest.stores]
         addresses = [
-            store.index.base + store.index.offsets[0] if store.is_contiguous else store.index.value
+            store.place.base + store.place.offsets[0] if store.is_contiguous else store.place.value
             for store in nest.stores
         ]
         self.compute(stored + addresses)

@@ -38,7 +38,7 @@ def _pointer(array: Array) -> c_void_p:
 
 
 def _raw(array: Array) -> Array:
-    return np.require(array, requirements="CA").reshape(-1).view(np.uint8)
+    return np.require(array, requirements=["C", "A"]).reshape(-1).view(np.uint8)
 
 
 class Executable:

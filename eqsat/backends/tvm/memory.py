@@ -22,7 +22,7 @@ def aligned(size: int) -> Array:
 
 
 class _Loan:
-    """The owner of a lent array's memory: every view keeps it alive, so its end is that of the last reader."""
+    """Owns a lent array's memory. Every view keeps it alive, so it ends when the last reader does."""
 
     def __init__(self, memory: Array, spares: list[Array]) -> None:
         self.__array_interface__ = memory.__array_interface__

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
 
 from eqsat.backends.tvm.values import Operand, Value, intrinsic, library, literal, note, select
 from lowering.ir import dtypes
@@ -11,6 +14,7 @@ from lowering.ir.dtypes import Number
 
 _LN2_HIGH = 355 / 512  # so few bits that its product with any exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_ERF_IS_ONE = 4.0  # in float32
 
 
 def register_dtype(dtype: str) -> str:
@@ -185,6 +189,22 @@ def tanh(x: Value) -> Value:
     n, rest = _exponent_and_rest(clip(absolute(x) * 2, 0, 20))
     grown = multiply_add(_power_of_two(n), rest, _power_of_two(n) - 1)
     return intrinsic("copysign", grown / (grown + 2), x)
+
+
+@cache
+def _erf_series() -> list[float]:
+    """The polynomial p for which tanh(x * p(x * x)) is nearest to erf(x), by weighted least squares."""
+    x = np.linspace(1e-3, _ERF_IS_ONE, 2000)
+    y = np.array([math.erf(point) for point in x])
+    fit = np.polynomial.polynomial.polyfit(x * x, np.arctanh(y) / x, 7, w=(1 - y * y) * x / y)
+    return [float(coefficient) for coefficient in fit]
+
+
+def erf(x: Value) -> Value:
+    if x.dtype != "float32":
+        return library("erf", x)
+    x = clip(x, -_ERF_IS_ONE, _ERF_IS_ONE)
+    return tanh(x * _polynomial(x * x, _erf_series()))
 
 
 def log(x: Value) -> Value:

@@ -80,7 +80,7 @@ class _Planner:
     launches: list[Launch] = field(default_factory=list)
 
     def call(self, function: Function, arguments: Sequence[Any]) -> Any:
-        """Calls are inlined, and tuples, fields and barriers are resolved here, so none of them costs time."""
+        """Calls, tuples, fields and barriers are resolved here, so none of them costs time later."""
         values = dict(zip(function.params, arguments, strict=True))
         for node in function.nodes:
             if node.op is CONST:

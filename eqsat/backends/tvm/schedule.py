@@ -15,25 +15,26 @@ from typing import NamedTuple, TypeAlias
 
 from eqsat.backends.tvm.indices import Edge, Index, Position, counter, fixed, loops_of, ramp, unravel
 from eqsat.backends.tvm.tensors import Sizes, replaced
-from eqsat.backends.tvm.values import Buffer, Value, reachable
+from eqsat.backends.tvm.values import Buffer, Value, joined, reachable, spread
 from lowering.ir import dtypes
 
 LANES = 16
 REGISTER_BYTES = 32
-_TILE = 64  # elements along each side of a transpose's tile
+_TILE = 128  # elements along each side of a transpose's tile
 _MOST_BOXES = 64
+_MOST_UNROLLED = 200  # values in a body that is worth copying for each row of a square
 _FREE = ("literal", "counter", "state", "note", "reinterpret")
 
 
 class Store(NamedTuple):
     buffer: Buffer
-    index: Index
+    place: Index
     value: Value
 
     @property
     def is_contiguous(self) -> bool:
-        first, lanes = self.index.offsets[0], self.index.lanes
-        return self.index.base.lanes == 1 and self.index.offsets == tuple(range(first, first + lanes))
+        first, lanes = self.place.offsets[0], self.place.lanes
+        return self.place.base.lanes == 1 and self.place.offsets == tuple(range(first, first + lanes))
 
 
 Body: TypeAlias = Callable[[Position], Store]
@@ -49,7 +50,7 @@ class Nest:
 
     @cached_property
     def roots(self) -> list[Value]:
-        return [value for store in self.stores for value in (store.index.value, store.value)]
+        return [value for store in self.stores for value in (store.place.value, store.value)]
 
     @cached_property
     def values(self) -> list[Value]:
@@ -57,7 +58,7 @@ class Nest:
 
     @cached_property
     def cost(self) -> int:
-        scattered = sum(1 if store.is_contiguous else 2 * store.index.lanes for store in self.stores)
+        scattered = sum(1 if store.is_contiguous else 2 * store.place.lanes for store in self.stores)
         return cost(self.values, self.loops) + scattered * math.prod(loop.detail for loop in self.loops)
 
 
@@ -125,8 +126,7 @@ def stretches(extent: int, width: int, tile: int | None = None) -> list[Stretch]
 
 def _probe(box: Box, body: Body) -> tuple[list[Index], Nest]:
     counters = [counter(len(span)) for span in box]
-    position = tuple(index + span.start for index, span in zip(counters, box, strict=True))
-    return counters, Nest(loops_of(counters), (body(position),))
+    return counters, Nest(loops_of(counters), (body(_shifted(tuple(counters), box)),))
 
 
 def _boxes(shape: Sizes, body: Body) -> Iterator[Box]:
@@ -148,20 +148,54 @@ def _boxes(shape: Sizes, body: Body) -> Iterator[Box]:
         count += 1
 
 
-def _vectorised(box: Box, body: Body, first: int, lanes: int, across: int | None = None) -> list[Nest]:
-    """Vectors run over the axes from `first` on, as if they were one. `across` is tiled against them."""
+def _shifted(position: Position, box: Box) -> Position:
+    return tuple(index + span.start for index, span in zip(position, box, strict=True))
+
+
+def _vectorised(box: Box, body: Body, first: int, lanes: int) -> list[Nest]:
+    """Vectors run over the axes from `first` on, as if they were one."""
+    inner, nests = [len(span) for span in box[first:]], []
+    for vectors in stretches(math.prod(inner), lanes):
+        *outer, step = counters = [counter(n) for n in (*map(len, box[:first]), vectors.steps)]
+        trailing = unravel(vectors.at(fixed(0), step) + ramp(vectors.width), inner)
+        nests.append(Nest(loops_of(counters), (body(_shifted((*outer, *trailing), box)),)))
+    return nests
+
+
+def _tile_of_transpose(
+    box: Box, body: Body, first: int, across: int, rows: Stretch, vectors: Stretch
+) -> Nest:
+    """Vectors either gather their lanes, or run along `across` and are turned in registers."""
     inner = [len(span) for span in box[first:]]
-    row_parts = [Stretch(0, 1, 1, 1)] if across is None else stretches(len(box[across]), 1, _TILE)
-    vector_parts = stretches(math.prod(inner), lanes, None if across is None else _TILE)
-    nests = []
-    for rows, vectors in itertools.product(row_parts, vector_parts):
+
+    def nest(rows: Stretch, lanes: Iterable[tuple[Index, Index]]) -> Nest:
         outer = [counter(1 if axis == across else len(span)) for axis, span in enumerate(box[:first])]
         tiled = [counter(n) for n in (rows.tiles, vectors.tiles, rows.steps, vectors.steps)]
-        leading = tuple(outer) if across is None else replaced(tuple(outer), across, rows.at(*tiled[::2]))
-        trailing = unravel(vectors.at(*tiled[1::2]) + ramp(vectors.width), inner)
-        position = tuple(index + span.start for index, span in zip(leading + trailing, box, strict=True))
-        nests.append(Nest(loops_of(outer + tiled), (body(position),)))
-    return nests
+        row, column = rows.at(*tiled[::2]), vectors.at(*tiled[1::2])
+        positions = (replaced(tuple(outer), across, row + i) + unravel(column + j, inner) for i, j in lanes)
+        return Nest(loops_of(outer + tiled), tuple(body(_shifted(position, box)) for position in positions))
+
+    gathered = nest(rows._replace(steps=rows.steps * rows.width, width=1), [(fixed(0), ramp(vectors.width))])
+    side = rows.width
+    if side != vectors.width or side not in (LANES, LANES // 2) or len(gathered.values) > _MOST_UNROLLED:
+        return gathered
+    square = nest(rows, [(ramp(side), fixed(j)) for j in range(side)])
+    corner = square.stores[0].place
+    if corner.base.lanes > 1 or any(store.place != corner + j for j, store in enumerate(square.stores)):
+        return gathered
+    starts = [Index(corner.terms, (offset,), corner.low, corner.high) for offset in corner.offsets]
+    turned = _turned([spread(store.value, side) for store in square.stores])
+    stores = (Store(square.stores[0].buffer, i + ramp(side), v) for i, v in zip(starts, turned, strict=True))
+    return min(gathered, Nest(square.loops, tuple(stores)), key=lambda choice: choice.cost)
+
+
+def _turned(rows: list[Value]) -> list[Value]:
+    """A square of lanes, transposed by rounds of interleaving, which every vector unit does well."""
+    half = len(rows) // 2
+    zips = [[i + side for i in range(start, start + half) for side in (0, 2 * half)] for start in (0, half)]
+    for _ in range(half.bit_length()):
+        rows = [joined(rows[i::half], lanes) for i in range(half) for lanes in zips]
+    return rows
 
 
 def _transposed_axis(box: Box, body: Body, first: int) -> int | None:
@@ -183,7 +217,8 @@ def _transposed_axis(box: Box, body: Body, first: int) -> int | None:
 
 
 def _best(box: Box, body: Body, ordered: Sequence[int]) -> list[Nest]:
-    folds = any(value.op == "fold" for value in _probe(box, body)[1].values)
+    _, probe = _probe(box, body)
+    folds = any(value.op == "fold" for value in probe.values)
     long = [axis for axis, span in enumerate(box) if len(span) > 1 and axis > max(ordered, default=-1)]
     if not long:
         return _vectorised(box, body, len(box), 1)
@@ -194,7 +229,14 @@ def _best(box: Box, body: Body, ordered: Sequence[int]) -> list[Nest]:
     nests = {choice: _vectorised(box, body, *choice) for choice in choices}
     first, lanes = min(choices, key=lambda choice: sum(nest.cost for nest in nests[choice]))
     across = None if folds or ordered else _transposed_axis(box, body, first)
-    return nests[first, lanes] if across is None else _vectorised(box, body, first, lanes, across)
+    if across is None:
+        return nests[first, lanes]
+    rows, columns = len(box[across]), math.prod(map(len, box[first:]))
+    # A square of wide elements must be small to fit in the registers.
+    side = LANES // 2 if dtypes.width(probe.stores[0].buffer.dtype) >= 4 else LANES
+    lanes = side if lanes == LANES and rows >= side else lanes
+    parts = itertools.product(stretches(rows, side, _TILE), stretches(columns, lanes, _TILE))
+    return [_tile_of_transpose(box, body, first, across, *part) for part in parts]
 
 
 def sweep(shape: Sizes, body: Body, ordered: Sequence[int] = ()) -> list[Nest]:

@@ -20,20 +20,18 @@ def _row(relax: str, ours: str = "", same: str = "", **renamed: str) -> Row:
 
 
 # `round` is missing because Relax sends a tie to the even neighbour, and eqsat away from zero.
-_PLAIN = """add subtract multiply divide floor_divide mod floor_mod power maximum minimum left_shift right_shift
-bitwise_and bitwise_or bitwise_xor bitwise_not logical_and logical_or logical_xor logical_not equal not_equal
-less less_equal greater greater_equal isnan isinf isfinite negative abs sign floor ceil trunc sqrt rsqrt exp log
-sigmoid tanh erf sin cos tan atan where zeros_like ones_like full_like nn.relu nn.batch_flatten"""
+_PLAIN = """add subtract multiply divide floor_divide mod floor_mod power maximum minimum left_shift
+right_shift bitwise_and bitwise_or bitwise_xor bitwise_not logical_and logical_or logical_xor logical_not
+equal not_equal less less_equal greater greater_equal isnan isinf isfinite negative abs sign floor ceil trunc
+sqrt rsqrt exp log sigmoid tanh erf sin cos tan atan where zeros_like ones_like full_like nn.relu
+nn.batch_flatten"""
 _CONV = "strides padding dilation groups data_layout kernel_layout out_layout out_dtype"
 _POOL = "pool_size strides padding dilation ceil_mode layout out_layout"
 
 ROWS = (
     *map(_row, _PLAIN.split()),
     *(_row(name, same="axis keepdims") for name in ("sum", "mean", "prod", "max", "min")),
-    *(
-        _row(name, same="axis")
-        for name in ("squeeze", "stack", "repeat", "nn.prelu", "nn.softmax", "nn.log_softmax")
-    ),
+    *(_row(name, same="axis") for name in ("squeeze", "stack", "nn.prelu", "nn.softmax", "nn.log_softmax")),
     *(_row(f"nn.conv{n}d", same=_CONV) for n in "123"),
     *(_row(f"nn.conv{n}d_transpose", same=f"{_CONV} output_padding") for n in "123"),
     *(_row(f"nn.max_pool{n}d", same=_POOL) for n in "123"),
@@ -44,6 +42,7 @@ ROWS = (
     _row("concat", "concatenate", "axis"),
     _row("split", same="indices_or_sections axis"),
     _row("take", same="axis mode"),
+    _row("repeat", same="repeats axis"),
     _row("tile", repeats="reps"),
     _row("flip", "reverse", "axis"),
     _row("nn.leakyrelu", "nn.leaky_relu", "alpha"),

@@ -125,6 +125,7 @@ class Reader:
         names = [] if value.attrs is None else [name for name in dir(value.attrs) if not name.startswith("_")]
         members = {name: getattr(value.attrs, name) for name in names}
         attrs = {name: _plain(member) for name, member in members.items() if not callable(member)}
+        expect(attrs.get("axis") != (), "no axes mean none to Relax, and all to eqsat")
         if name in FORMS and isinstance(result, TensorType):
             return FORMS[name](Call(args, attrs, result))
         row = BY_RELAX_NAME[name]

@@ -5,7 +5,6 @@ A form takes the call and gives the expression. One that raises EqsatError leave
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -108,7 +107,8 @@ FORMS: dict[str, Callable[[Call], Expr]] = {
     "argmax": partial(_index, ops.argmax),
     "argmin": partial(_index, ops.argmin),
     "nn.silu": lambda call: call.x * ops.sigmoid(call.x),
-    "nn.gelu": lambda call: call.x * (ops.erf(call.x * math.sqrt(0.5)) * 0.5 + 0.5),
+    "nn.gelu": lambda call: ops.gelu(call.x),
+    "nn.gelu_tanh": lambda call: ops.gelu(call.x, "tanh"),
     "nn.pad": _pad,
     "nn.layer_norm": partial(_over_axes, ops.layer_norm, _AFFINE),
     "nn.rms_norm": partial(_over_axes, ops.rms_norm, ("epsilon",)),

@@ -70,6 +70,7 @@ class Call:
 
 def by_table(call: Call, name: str = "", **changed: Any) -> Any:
     row = BY_OUR_NAME[name or call.node.op.name]
+    expect(not call.attrs.get("exclude"), "Relax cannot reduce over no axes")
     args = [call.args] if call.node.op.arity is None else call.args
     attrs = {**call.attrs, **changed}
     return op(row.relax, *args, **{theirs: attrs[ours] for theirs, ours in row.attributes.items()})
@@ -167,17 +168,27 @@ def _index(name: str, call: Call) -> Any:
     )
 
 
-def _over_space(name: str, names: tuple[str, ...], call: Call) -> Any:
+def _norm_operands(call: Call) -> list[Any]:
+    """TVM's kernels ignore `scale` and `center`, so a vector that is switched off is made harmless."""
+    vectors = zip(call.args[1:], ("scale", "center"), ("ones_like", "zeros_like"), strict=False)
+    return [call.x, *(vector if call.attrs[flag] else op(fill, vector) for vector, flag, fill in vectors)]
+
+
+def _over_axis(call: Call) -> Any:
+    return op(call.node.op.name, *_norm_operands(call), call.attrs["axis"], call.attrs["epsilon"])
+
+
+def _over_space(names: tuple[str, ...], call: Call) -> Any:
     axis = call.attrs["axis"]
     expect(axis, "the channels cannot be the first axis")
-    return op(
-        name, *call.args, channel_axis=axis, axes=instance_axes(axis, call.node.rank), **call.chosen(*names)
-    )
+    attrs = {"channel_axis": axis, "axes": instance_axes(axis, call.node.rank), **call.chosen(*names)}
+    return op(call.node.op.name, *_norm_operands(call), **attrs)
 
 
-def _rms_norm(call: Call) -> Any:
-    gamma = call.args[1] if call.attrs["scale"] else op("ones_like", call.args[1])
-    return op("nn.rms_norm", call.x, gamma, call.attrs["axis"], call.attrs["epsilon"])
+def _split(call: Call) -> Any:
+    parts = call.attrs["indices_or_sections"]
+    expect(isinstance(parts, int) or len({0, *parts}) > len(parts), "Relax cannot split off an empty part")
+    return by_table(call)
 
 
 def _resize(call: Call, attrs: Mapping[str, Any]) -> Any:
@@ -196,7 +207,6 @@ def _upsampling(call: Call) -> Any:
     return _resize(call, upsampling_as_resize(call.attrs, space))
 
 
-_AFFINE = ("epsilon", "center", "scale")
 _RESHAPES = ("reshape", "contrib_reverse_reshape", "reshape_like", "expand_dims")
 
 FORMS: dict[str, Callable[[Call], Any]] = {
@@ -222,11 +232,10 @@ FORMS: dict[str, Callable[[Call], Any]] = {
     "nn.pad": _pad,
     "nn.bias_add": _bias_add,
     "nn.global_avg_pool2d": lambda call: by_table(call, "nn.adaptive_avg_pool2d", output_size=(1, 1)),
-    "nn.layer_norm": lambda call: op(
-        "nn.layer_norm", *call.args, call.attrs["axis"], **call.chosen(*_AFFINE)
-    ),
-    "nn.rms_norm": _rms_norm,
-    "nn.group_norm": partial(_over_space, "nn.group_norm", ("num_groups", *_AFFINE)),
-    "nn.instance_norm": partial(_over_space, "nn.instance_norm", _AFFINE),
+    "split": _split,
+    "nn.gelu": lambda call: op("nn.gelu_tanh" if call.attrs["approximate"] == "tanh" else "nn.gelu", call.x),
+    **dict.fromkeys(("nn.layer_norm", "nn.rms_norm"), _over_axis),
+    "nn.group_norm": partial(_over_space, ("num_groups", "epsilon")),
+    "nn.instance_norm": partial(_over_space, ("epsilon",)),
     "nn.upsampling": _upsampling,
 }

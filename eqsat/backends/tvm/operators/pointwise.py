@@ -55,6 +55,18 @@ def _power(a: Value, b: Value) -> Value:
     return intrinsic("pow", a.to("float64"), b.to("float64"))
 
 
+def _hard_sigmoid(x: Value, alpha: float, beta: float) -> Value:
+    return numerics.clip(x * alpha + beta, 0, 1)
+
+
+def _gelu(x: Value, approximate: str) -> Value:
+    if approximate == "tanh":
+        step = numerics.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi))
+    else:
+        step = numerics.erf(x * math.sqrt(0.5))
+    return x * 0.5 * (step + 1)
+
+
 def _clip(space: Workspace, node: Expr, x: Tensor) -> Element:
     return lambda position: numerics.clip(x(position), *clip_bounds(node.attrs, node.dtype))
 
@@ -96,13 +108,17 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "sign": _sign,
     **{name: _on_floats(name) for name in ("floor", "ceil", "trunc", "round")},
     **{name: partial(intrinsic, name) for name in ("sqrt", "log2", "log10", "sin", "cos")},
-    **{name: partial(library, name) for name in ("erf", "tan", "atan")},
+    **{name: partial(library, name) for name in ("tan", "atan")},
     "rsqrt": lambda x: 1 / intrinsic("sqrt", x),
     "exp": numerics.exp,
     "log": numerics.log,
+    "erf": numerics.erf,
     "tanh": numerics.tanh,
     "sigmoid": lambda x: 1 / (1 + numerics.exp(numerics.negative(x))),
     "nn.leaky_relu": _leaky,
+    "nn.hard_sigmoid": _hard_sigmoid,
+    "nn.hard_swish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
+    "nn.gelu": _gelu,
     "where": lambda condition, a, b: select(condition.to("bool"), a, b),
 }
 
