@@ -81,9 +81,7 @@ def explore(function: Function, run: Run, *, is_entry: bool = True) -> Explored:
         (lambda node: required(node) and target.admits(node)) if target else required,
         None if FOLD in options.skip_rules else fold_limit,
     )
-    rules = [
-        r for r in builtin_rules().values() if r.name not in options.skip_rules and r.exact >= options.exact
-    ]
+    rules = options.active_rules()
     # Extraction has no result until it has gone through the e-graph, so rewriting gets only part of the time.
     budget = Budget(
         options.node_budget(len(function.nodes)), options.max_iterations, run.started + options.time_limit / 3
