@@ -40,6 +40,12 @@ def test_batch_norm_is_decomposed_folded_and_fused() -> None:
     assert kernels_of(result) == ["nn.conv2d subtract divide multiply add nn.relu", "nn.max_pool2d"]
 
 
+def test_arithmetic_on_weights_that_are_inputs_joins_the_anchor() -> None:
+    statistics = [ops.abs_(var(name, 4)) for name in "abcd"]
+    (kernel,) = kernels_of(ops.batch_norm(ops.conv2d(x(1, 3, 6, 6), weight(4, 3, 3, 3)), *statistics)[0])
+    assert {"nn.conv2d", "expand_dims", "sqrt"} <= set(kernel.split())
+
+
 def test_operators_that_relax_lacks_fuse_by_their_kind() -> None:
     quantized = ops.quantize(ops.round_(x(50) * 9), *quantization(0.5, 1))
     result = ops.dequantize(ops.stop_fusion(quantized), *quantization(0.5, 1)) + 1

@@ -5,6 +5,7 @@ A form takes the call and gives the expression. One that raises EqsatError leave
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -40,6 +41,15 @@ class Call:
 def _clip(call: Call) -> Expr:
     expect(all(isinstance(bound, int | float) for bound in call.args[1:]), "a bound is not a constant")
     return ops.clip(*call.args)
+
+
+def _expand_dims(call: Call) -> Expr:
+    """Not a reshape, because it fuses as a broadcast does."""
+    x, axes = call.x, sorted(axes_in(call.attrs["axis"], call.type.rank))
+    for _, pairs in itertools.groupby(enumerate(axes), lambda pair: pair[1] - pair[0]):
+        neighbours = [axis for _, axis in pairs]
+        x = ops.expand_dims(x, neighbours[0], len(neighbours))
+    return x
 
 
 def _slice(call: Call) -> Expr:
@@ -93,11 +103,12 @@ def _resize(op: Operator, call: Call) -> Expr:
 _AFFINE = ("epsilon", "center", "scale")
 
 FORMS: dict[str, Callable[[Call], Expr]] = {
-    **dict.fromkeys(("reshape", "flatten", "expand_dims"), lambda call: reshaped(call.x, call.type.shape)),
+    **dict.fromkeys(("reshape", "flatten"), lambda call: reshaped(call.x, call.type.shape)),
     "broadcast_to": lambda call: ops.broadcast_to(call.x, call.type.shape),
     "zeros": lambda call: ops.zeros(call.type.shape, call.type.dtype),
     "ones": lambda call: ops.ones(call.type.shape, call.type.dtype),
     "full": lambda call: ops.full(call.args[1], call.type.shape, call.type.dtype),
+    "expand_dims": _expand_dims,
     "clip": _clip,
     "strided_slice": _slice,
     "square": lambda call: call.x * call.x,

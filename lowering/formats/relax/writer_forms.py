@@ -139,15 +139,19 @@ def _conv(call: Call, name: str) -> Any:
     return by_table(call, name)
 
 
+def _expanded(value: Any, axis: int, count: int) -> Any:
+    return op("expand_dims", value, list(range(axis, axis + count))) if count else value
+
+
 def _bias_add(call: Call) -> Any:
-    trailing = (1,) * (call.node.rank - 1 - call.attrs["axis"])
-    bias = call.reshape(call.args[1], (*call.node.operands[1].shape, *trailing)) if trailing else call.args[1]
-    return op("add", call.x, bias)
+    return op("add", call.x, _expanded(call.args[1], 1, call.node.rank - 1 - call.attrs["axis"]))
 
 
 def _variance(call: Call) -> Any:
     axes, x = call.attrs["axis"], call.node.operands[0]
-    mean = call.reshape(call.args[1], tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape)))
+    mean = (
+        call.args[1] if call.node.operands[1].rank == x.rank else op("expand_dims", call.args[1], list(axes))
+    )
     result = op("mean", op("square", op("subtract", call.x, mean)), **call.chosen("axis", "keepdims"))
     if not call.attrs["unbiased"]:
         return result
@@ -207,7 +211,7 @@ def _upsampling(call: Call) -> Any:
     return _resize(call, upsampling_as_resize(call.attrs, space))
 
 
-_RESHAPES = ("reshape", "contrib_reverse_reshape", "reshape_like", "expand_dims")
+_RESHAPES = ("reshape", "contrib_reverse_reshape", "reshape_like")
 
 FORMS: dict[str, Callable[[Call], Any]] = {
     **dict.fromkeys(_RESHAPES, lambda call: op("reshape", call.x, call.shape)),
@@ -217,6 +221,7 @@ FORMS: dict[str, Callable[[Call], Any]] = {
     **dict.fromkeys(("nn.dense", "nn.matmul", "nn.batch_matmul"), _matmul),
     **dict.fromkeys(("image.resize2d", "image.resize3d"), lambda call: _resize(call, call.attrs)),
     **dict.fromkeys(("nn.conv2d", "nn.contrib_depthwise_conv2d_NCHWc"), partial(_conv, name="nn.conv2d")),
+    "expand_dims": lambda call: _expanded(call.x, call.attrs["axis"], call.attrs["num_newaxis"]),
     "copy": lambda call: call.x,
     "cast_like": lambda call: op("astype", call.x, call.node.dtype),
     "zeros": lambda call: op("zeros", call.shape, call.node.dtype),
