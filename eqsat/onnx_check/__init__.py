@@ -34,7 +34,7 @@ def check_models(
     input_ranges: InputRanges | None = None,
     exact: bool = False,
 ) -> list[str]:
-    """How the model that would be written for `candidate` differs from the file that `original` was read from."""
+    """How the model to be written for `candidate` differs from the file that `original` was read from."""
     return _compare(
         Subject(original), Subject(candidate, rewritten=True), inputs, input_ranges, exact
     ).differences
@@ -80,7 +80,7 @@ def _compare(
             found = judge(expected, actual, False)
         except EqsatError as error:
             actual, found = [], [f"only the original runs: {error}"]
-        # ONNX Runtime's optimizations have faults of their own: one that the original shares is no difference.
+        # ONNX Runtime's optimizations have faults too: one that the original shares is no difference.
         if found:
             try:
                 shared = original.run(feeds, optimized=True)

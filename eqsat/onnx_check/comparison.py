@@ -62,7 +62,7 @@ def _difference(want: Array, got: Array, nearby: list[tuple[Array, Array]], exac
     allowed = 0
     if want.dtype.kind != "f":
         wrong = np.asarray(want != got)
-        allowed = _SENSITIVITY_FACTOR * max((np.count_nonzero(a != b) for a, b in nearby), default=0)
+        allowed = _SENSITIVITY_FACTOR * max((int(np.count_nonzero(a != b)) for a, b in nearby), default=0)
     elif exact:
         wrong = (_distance(want, got) > 0) | ((np.signbit(want) != np.signbit(got)) & ~np.isnan(want))
     else:
@@ -91,5 +91,5 @@ def _largest_finite(values: Array) -> float:
 
 
 def _usual_largest(sizes: Array) -> float:
-    """Without the huge values that stand for minus infinity in masked scores, which would hide every error."""
+    """Without the huge values that stand for minus infinity in a mask, which would hide every error."""
     return float(np.max(sizes, where=sizes < 1e9, initial=0))

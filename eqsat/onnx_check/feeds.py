@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -23,7 +24,7 @@ from lowering.ir.operator import Trait
 from lowering.ir.program import Function
 
 Feed: TypeAlias = Mapping[str, Any]
-InputRanges: TypeAlias = Mapping[str, tuple[float, float]]
+InputRanges: TypeAlias = Mapping[str, Sequence[float]]
 _Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 _LENGTHS = (64, 32, 96, 224, 256, 288, 320, 512, 576, 16, 7, 3, 2, 1)
@@ -36,7 +37,7 @@ _SIZES_WANTED, _FEEDS_A_SIZE = 2, 2
 class _Input:
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]
-    bounds: tuple[float, float] | None  # promised by the user, or those of the table that it indexes
+    bounds: Sequence[float] | None  # promised by the user, or those of the table that it indexes
     choices: tuple[int, ...]  # what the model compares it with, perhaps to pick a branch
 
 
@@ -103,10 +104,10 @@ def find_feeds(original: Subject, candidate: Subject, given: Feed | None, ranges
     return [feed for _, feeds in found for feed in feeds] or some_branches or partly_finite
 
 
-def _uses(function: Function) -> tuple[dict[str, tuple[float, float]], dict[str, list[int]]]:
+def _uses(function: Function) -> tuple[dict[str, Sequence[float]], dict[str, list[int]]]:
     """The bounds of the inputs that index a table, and the numbers that inputs are compared with."""
     sources: dict[Expr, str] = {param: name for name, param in function.inputs.items()}
-    bounds: dict[str, tuple[float, float]] = {}
+    bounds: dict[str, Sequence[float]] = {}
     choices: dict[str, list[int]] = defaultdict(list)
     for node in function.nodes:
         if node.op is ops.take and node.operands[1] in sources:
@@ -125,7 +126,7 @@ def _uses(function: Function) -> tuple[dict[str, tuple[float, float]], dict[str,
 def _describe(
     value: ValueInfoProto,
     other: ValueInfoProto | None,
-    bounds: tuple[float, float] | None,
+    bounds: Sequence[float] | None,
     choices: list[int],
 ) -> _Input:
     """A size that either model fixes is fixed."""
@@ -164,18 +165,19 @@ def _shapes(
     )
     leading = {spec.shape[0] for spec in inputs.values() if len(spec.shape) > 1}
     trailing = {spec.shape[-1] for spec in inputs.values() if spec.shape} - leading
+    splits: list[set[int | str]] = [{s for s in symbols if s not in leading}, trailing]
     tried: list[_Shapes] = []
 
     def guesses(batch: int, fixed: Mapping[str, int]) -> Iterator[_Shapes]:
         """An unknown size is either a batch or a length."""
-        for length, lengths in itertools.product(_LENGTHS, (set(symbols) - leading, trailing)):
+        for length, lengths in itertools.product(_LENGTHS, splits):
             chosen = {symbol: length if symbol in lengths else batch for symbol in symbols} | dict(fixed)
             shapes = {
                 n: tuple(chosen[d] if isinstance(d, str) else d for d in x.shape) for n, x in inputs.items()
             }
             shapes |= {name: known[name] for name in inputs if name in known and fixed is sizes}
             used = {size for earlier, _ in found for shape in earlier.values() for size in shape}
-            repeats = length in used and set(lengths) - set(fixed) and batch > 1
+            repeats = length in used and lengths.difference(fixed) and batch > 1
             small = not symbols or fixed or all(np.prod(shape) <= _LARGEST_INPUT for shape in shapes.values())
             if small and not repeats and shapes not in tried:
                 tried.append(shapes)
@@ -193,32 +195,37 @@ def _shapes(
 
 def _values(spec: _Input, shape: tuple[int, ...], turn: int, length: int, rng: np.random.Generator) -> Array:
     style = _STYLES[turn % len(_STYLES)]
-    if spec.dtype.kind in "OU":
-        return np.asarray(rng.choice(["a", "Two words", "3"], shape), object)
     if turn < len(spec.choices):
         return np.full(shape, spec.choices[turn], spec.dtype)
+    if spec.dtype.kind in "OU":
+        return np.asarray(rng.choice(["a", "Two words", "3"], shape), object)
     if spec.dtype.kind == "b":
         return np.asarray(rng.integers(0, 2, shape) if np.prod(shape) > 1 else np.full(shape, turn % 2), bool)
-    if spec.dtype.kind not in "iu":
-        reach = (
-            8 if style == "wide" and np.prod(shape) > 16 else 1
-        )  # a few floats may scale the amount of work
-        low, high = (-reach if style in ("wide", "bits") else 0.1), reach
-        if spec.bounds:
-            low, high = spec.bounds
-            low, high = (
-                (low if np.isfinite(low) else min(high, 0) - 1),
-                (high if np.isfinite(high) else max(low, 0) + 1),
-            )
-        share = rng.random(shape)
-        return np.asarray(low * (1 - share) + high * share).astype(spec.dtype)
+    if spec.dtype.kind in "iu":
+        return np.asarray(
+            rng.integers(*_integer_bounds(spec, style, length), shape, spec.dtype, endpoint=True)
+        )
+    low, high = _float_bounds(spec, style, shape)
+    share = rng.random(shape)
+    return np.asarray(low * (1 - share) + high * share).astype(spec.dtype)
+
+
+def _integer_bounds(spec: _Input, style: str, length: int) -> tuple[int, int]:
     least, greatest = dtypes.limits(spec.dtype.name)
     wide = (least, greatest) if spec.dtype.itemsize == 1 else (0, 99)
-    low, high = (
-        spec.bounds or {"wide": wide, "bits": (0, 1), "lengths": (length, length), "ones": (1, 1)}[style]
-    )
-    low, high = (min(max(bound, least), greatest) for bound in (low, high))
-    return np.asarray(rng.integers(-int(-low // 1), int(high // 1), shape, spec.dtype, endpoint=True))
+    bounds = spec.bounds or {"wide": wide, "bits": (0, 1), "lengths": (length, length), "ones": (1, 1)}[style]
+    low, high = (min(max(bound, least), greatest) for bound in bounds)
+    if math.ceil(low) > math.floor(high):
+        raise EqsatError(f"the range {list(bounds)} holds no {spec.dtype.name}")
+    return math.ceil(low), math.floor(high)
+
+
+def _float_bounds(spec: _Input, style: str, shape: tuple[int, ...]) -> tuple[float, float]:
+    if spec.bounds:
+        low, high = spec.bounds
+        return (low if low > -math.inf else min(high, 0) - 1), (high if high < math.inf else max(low, 0) + 1)
+    reach = 8 if style == "wide" and math.prod(shape) > 16 else 1  # a few floats may scale the amount of work
+    return (-reach if style in ("wide", "bits") else 0.1), reach
 
 
 def _all_finite(results: Results) -> bool:

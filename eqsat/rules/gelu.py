@@ -53,7 +53,7 @@ def _matches(found: Array | None, wanted: list[float], dtype: str) -> bool:
 
 
 def _require_format_beyond_relay(root: Term) -> None:
-    """Relay has no GELU. A program that is bound for ONNX shows in that it refuses `trunc`, which only Relay has."""
+    """Relay has no GELU. ONNX is told from it by refusing `trunc`, which only Relay has."""
     require(not root.graph.context.admits(ops.trunc(root)), "the program's format has no GELU")
 
 

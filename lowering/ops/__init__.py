@@ -20,8 +20,8 @@ from lowering.ops import (
 )
 
 _FAMILIES = (
-    structure, pointwise, reshapes, movement, fills, reductions, convolutions, pooling, resizing, norms, quantized,
-    activations, passthrough,
+    structure, pointwise, reshapes, movement, fills, reductions, convolutions, pooling, resizing, norms,
+    quantized, activations, passthrough,
 )  # fmt: skip
 
 # A trailing underscore keeps a record from hiding a built-in.

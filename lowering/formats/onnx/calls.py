@@ -43,7 +43,7 @@ class Call:
 
 
 def call(op_type: str, *inputs: Operand, dtype: str = "", outputs: int = 1, **attributes: Any) -> Call:
-    """The result has the dtype of the first input unless another is given. An attribute of None is left out."""
+    """By default the result has the first input's dtype. An attribute of None is left out."""
     given = {name: value for name, value in attributes.items() if value is not None}
     return Call(op_type, inputs, given, dtype or dtype_of(inputs[0]), outputs)
 
@@ -100,7 +100,7 @@ def _exists(
     )
     if not valid or not runs:
         return valid
-    # ONNX Runtime computes float16 in float32 where it has no kernel, and expands an operator that is a function.
+    # ONNX Runtime computes float16 in float32 where it has no kernel for it.
     widened = {(parameter, text.replace("(float16)", "(float)")) for parameter, text in bound}
     kernels = runtime.kernel_types(op_type, schema.since_version)
     if not kernels:

@@ -49,8 +49,8 @@ def inlined(reader: Reader, node: NodeProto, branch: str, place: Place) -> list[
 def certain_branch(reader: Reader, node: View, place: Place) -> str | None:
     """The branch that an If takes whenever the model runs to its end.
 
-    Exporters write `squeeze` as an If on the axis's size. Its branches differ in rank, which hides every later
-    shape, although often a later operator accepts only one of the ranks.
+    Exporters write `squeeze` as an If on the axis's size. Its branches differ in rank, which hides every
+    later shape, although often a later operator accepts only one of the ranks.
     """
     if node.x.op is CONST and elements(node.x.type) == 1:
         return BRANCHES[bool(node.x.attrs["value"].array().item())]

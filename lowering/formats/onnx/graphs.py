@@ -98,7 +98,7 @@ def needed_nodes(graph: GraphProto, outputs: Iterable[str]) -> list[NodeProto]:
 
 
 def quantized_values(nodes: list[NodeProto], weights: set[str]) -> set[str]:
-    """The results of nodes that a runtime fuses with the quantization around them, if it finds them as they are.
+    """The results of nodes that a runtime fuses with the quantization around them, if left as they are.
 
     Such a node reads a dequantized weight, or leads from a dequantized value to a quantized one.
     """

@@ -149,7 +149,7 @@ def _shape(type: Type) -> Shape:
 
 
 def _pooled(node: View, inferred: Type) -> Sequence[Size]:
-    """ONNX's inference and ONNX Runtime disagree on a last window that starts in the padding, and on dilation."""
+    """ONNX and ONNX Runtime disagree on a last window that starts in the padding, and on dilation."""
     shape = _shape(inferred)
     window, ones = node.get("kernel_shape", []), [1] * (len(shape) - 2)
     reaches = zip(
@@ -163,7 +163,7 @@ def _pooled(node: View, inferred: Type) -> Sequence[Size]:
 
 
 def _resized(node: View, inferred: Type) -> Sequence[Size]:
-    """ONNX Runtime multiplies by the scales in float32, so only those without rounding give a certain size."""
+    """ONNX Runtime multiplies by the scales in float32, so only short fractions give a certain size."""
     shape = _shape(inferred)
     if node.optional(3) is not None:
         exact = node.get("keep_aspect_ratio_policy", "stretch") == "stretch"

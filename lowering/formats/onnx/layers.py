@@ -167,7 +167,7 @@ def _bias_shape(node: Expr, position: int) -> dims.Shape | None:
 
 
 def with_bias(node: Expr, position: int, layer: Expr, opset: int) -> Call | None:
-    """One Conv, ConvTranspose or Gemm for a sum and the layer that is its operand at `position`, if there is one."""
+    """One Conv, ConvTranspose or Gemm for a sum and the layer that is its operand at `position`."""
     shape = _bias_shape(node, position)
     if shape is None:
         return None

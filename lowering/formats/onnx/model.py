@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableSequence, Sequence
 from pathlib import Path
@@ -40,8 +39,6 @@ def _read(model: ModelProto, path: Path | None, options: OnnxOptions) -> Program
         raise EqsatError("not an ONNX model, or a truncated one: it has no outputs or no opset")
     if model.training_info:
         raise EqsatError("the model has training graphs, which refer to values that optimizing may remove")
-    if options.fold_limit < 0:
-        raise EqsatError(f"the fold limit is a number of bytes from 0 up, not {options.fold_limit}")
     folder = path and path.parent
     imports = {
         "" if entry.domain in STANDARD else entry.domain: entry.version for entry in model.opset_import
@@ -122,8 +119,6 @@ def _checked_shape(name: str, shape: Sequence[int], declared: Mapping[str, Seque
         raise EqsatError(
             f"a shape was given for {name!r}, which is no tensor input{suggestion(name, declared)}"
         )
-    if not all(isinstance(size, numbers.Integral) and size >= 0 for size in shape):
-        raise EqsatError(f"the shape of {name!r} must be sizes from 0 up, not {list(shape)}")
     own = declared[name]
     if own is not None and (
         len(own) != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(own, shape, strict=True))

@@ -7,16 +7,16 @@ from lowering.ir.operator import Operator
 
 # The attributes, where there are any, have the same names on both sides.
 PLAIN: dict[str, Operator] = {
-    "Abs": ops.abs_, "Add": ops.add, "And": ops.logical_and, "Atan": ops.atan, "BitwiseAnd": ops.bitwise_and,
-    "BitwiseNot": ops.bitwise_not, "BitwiseOr": ops.bitwise_or, "BitwiseXor": ops.bitwise_xor, "Ceil": ops.ceil,
-    "Cos": ops.cos, "Div": ops.divide, "Equal": ops.equal, "Erf": ops.erf, "Exp": ops.exp, "Floor": ops.floor,
-    "Gelu": ops.gelu, "Greater": ops.greater, "GreaterOrEqual": ops.greater_equal,
-    "HardSigmoid": ops.hard_sigmoid, "HardSwish": ops.hard_swish, "IsNaN": ops.isnan,
-    "LeakyRelu": ops.leaky_relu, "Less": ops.less, "LessOrEqual": ops.less_equal, "Log": ops.log,
-    "Max": ops.maximum, "Min": ops.minimum, "Mul": ops.multiply, "Neg": ops.negative, "Not": ops.logical_not,
-    "Or": ops.logical_or, "Pow": ops.power, "Relu": ops.relu, "Sigmoid": ops.sigmoid, "Sign": ops.sign,
-    "Sin": ops.sin, "Sqrt": ops.sqrt, "Sub": ops.subtract, "Tan": ops.tan, "Tanh": ops.tanh, "Where": ops.where,
-    "Xor": ops.logical_xor,
+    "Abs": ops.abs_, "Add": ops.add, "And": ops.logical_and, "Atan": ops.atan,
+    "BitwiseAnd": ops.bitwise_and, "BitwiseNot": ops.bitwise_not, "BitwiseOr": ops.bitwise_or,
+    "BitwiseXor": ops.bitwise_xor, "Ceil": ops.ceil, "Cos": ops.cos, "Div": ops.divide, "Equal": ops.equal,
+    "Erf": ops.erf, "Exp": ops.exp, "Floor": ops.floor, "Gelu": ops.gelu, "Greater": ops.greater,
+    "GreaterOrEqual": ops.greater_equal, "HardSigmoid": ops.hard_sigmoid, "HardSwish": ops.hard_swish,
+    "IsNaN": ops.isnan, "LeakyRelu": ops.leaky_relu, "Less": ops.less, "LessOrEqual": ops.less_equal,
+    "Log": ops.log, "Max": ops.maximum, "Min": ops.minimum, "Mul": ops.multiply, "Neg": ops.negative,
+    "Not": ops.logical_not, "Or": ops.logical_or, "Pow": ops.power, "Relu": ops.relu,
+    "Sigmoid": ops.sigmoid, "Sign": ops.sign, "Sin": ops.sin, "Sqrt": ops.sqrt, "Sub": ops.subtract,
+    "Tan": ops.tan, "Tanh": ops.tanh, "Where": ops.where, "Xor": ops.logical_xor,
 }  # fmt: skip
 REDUCTIONS: dict[str, Operator] = {
     "ReduceSum": ops.sum_, "ReduceMean": ops.mean, "ReduceProd": ops.prod, "ReduceMax": ops.max_,

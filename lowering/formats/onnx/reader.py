@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper
@@ -31,8 +32,8 @@ _LITERALS = {
 }
 # On constants these are left to ONNX Runtime, so that folding gives the very digits that running would.
 _INEXACT = {
-    "Atan", "Cos", "Erf", "Exp", "Gelu", "Log", "LogSoftmax", "Pow", "ReduceMean", "Sigmoid", "Sin", "Softmax",
-    "Tan", "Tanh",
+    "Atan", "Cos", "Erf", "Exp", "Gelu", "Log", "LogSoftmax", "Pow", "ReduceMean", "Sigmoid", "Sin",
+    "Softmax", "Tan", "Tanh",
 }  # fmt: skip
 
 
@@ -86,8 +87,7 @@ class Reader:
         is_local = (proto.domain, proto.op_type) in self.local
         schema = None if is_local else opsets.schema(proto.op_type, node.opset, proto.domain)
         if standard and schema:
-            if not schema.min_input <= len(inputs) <= schema.max_input:
-                raise EqsatError(f"{describe(proto)} cannot take {len(inputs)} inputs in opset {opset}")
+            _expect_well_formed(proto, schema)
             place.scope.fails |= control.has_wrong_rank(node)
             if results := self._understood(node, place, label):
                 return zip(proto.output, results, strict=False)
@@ -149,8 +149,21 @@ class Reader:
             self.define(proto, place, opset)
 
 
+def _expect_well_formed(proto: NodeProto, schema: Any) -> None:
+    if not schema.min_input <= len(proto.input) <= schema.max_input:
+        raise EqsatError(f"{describe(proto)} cannot take {len(proto.input)} inputs")
+    if not schema.min_output <= len(proto.output) <= schema.max_output:
+        raise EqsatError(f"{describe(proto)} cannot have {len(proto.output)} outputs")
+    given = {attribute.name: attribute.type for attribute in proto.attribute}
+    for name, declared in schema.attributes.items():
+        if declared.required and name not in given:
+            raise EqsatError(f"{describe(proto)} lacks its attribute {name}")
+        if name in given and given[name] != declared.type.value:
+            raise EqsatError(f"{describe(proto)} has an attribute {name} of the wrong type")
+
+
 def _as_scalar(x: Expr, scope: Scope) -> Expr:
-    """ONNX Runtime runs a Range of one-element vectors, but refuses to load it once it can infer their rank."""
+    """ONNX Runtime runs a Range of one-element vectors, but will not load it if it can infer their rank."""
     if not isinstance(x.type, TensorType) or x.shape != (1,):
         return x
     return (scope.add_all([ops.reshape(x, ())], Label()) or [x])[0]

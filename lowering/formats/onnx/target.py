@@ -52,7 +52,7 @@ class Target:
         return layer.op in BIASED
 
     def joined(self, node: Expr, position: int, layer: Expr) -> Call | None:
-        """One call for a node together with the layer that computes its operand at `position`, if there is one."""
+        """One call, if there is one, for a node and the layer that is its operand at `position`."""
         try:
             joint = with_bias(node, position, layer, self.opset)
         except TypeCheckError:

@@ -24,7 +24,7 @@ DTYPES = {code: name for name, code in CODES.items()}
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """A tensor to write: its message, and apart from it the raw bytes, unless the message has the elements."""
+    """A tensor to write: its message, and apart from it the raw bytes, unless the message lists them."""
 
     header: TensorProto
     size: int = 0

@@ -40,7 +40,7 @@ class View:
         return self.optional(names.index(name) + 1) if name in names else None
 
     def get(self, name: str, default: Any = None) -> Any:
-        """An attribute, or the constant input that took its place. The default is the schema's, if it has one."""
+        """An attribute, or the constant input that took its place. Without a default, the schema's holds."""
         if (operand := self.moved(name)) is not None:
             expect(operand.op is CONST, f"{name} is not constant")
             return operand.attrs["value"].array().tolist()

@@ -198,7 +198,7 @@ class _Writer:
         return node.outputs
 
     def _constant(self, constant: Constant, graph: _Graph) -> _Value:
-        """Weights are written once, in the main graph. Small constants stay where shape inference sees them."""
+        """Weights are written once, in the main graph. Small ones stay where shape inference sees them."""
         home = graph if byte_size(constant.type) < SMALLEST_EXTERNAL else self.main
         if constant not in home.constants:
             stored = as_stored(constant)
