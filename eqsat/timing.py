@@ -14,10 +14,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 _WARM_UP_CALLS = 3  # the first calls fault in their memory
 _SHORTEST_SAMPLE_NS = 1e6  # shorter calls are timed in batches
+_CACHED_CALL_NS = 4e6  # a longer call streams more data than a cache holds, or computes too long to care
 _LIBRARIES = ("eqsat", "egglog", "highspy", "numpy", "apache-tvm", "onnx", "onnxruntime")
 
 
@@ -73,6 +74,9 @@ class Measurement:
         return ratio.low > 1 and ratio.value > 1 + self.noise
 
 
+Timer: TypeAlias = Callable[..., Measurement]  # `measure`, with its effort and its clock chosen
+
+
 def _ratio(top: Timing, bottom: Timing) -> Ratio:
     ratios = sorted(a / b for a, b in zip(top.samples, bottom.samples, strict=True))
     # The sign test's interval, which assumes nothing about the shape of the noise.
@@ -95,7 +99,8 @@ def measure(
     without one, the first subject is timed twice.
     """
     calls = [*subjects.values(), control or next(iter(subjects.values()))]
-    repeats = [_batch_size(call, clock) for call in calls]
+    fastest = [min(_timed(call, 1, clock) for _ in range(_WARM_UP_CALLS)) for call in calls]
+    repeats = [min(math.ceil(_SHORTEST_SAMPLE_NS / each), 1000) for each in fastest]
     samples: list[list[float]] = [[] for _ in calls]
     order, shuffler = list(range(len(calls))), random.Random(0)
     collecting, deadline = gc.isenabled(), clock() + seconds * 1e9
@@ -104,8 +109,8 @@ def measure(
         while (done := len(samples[0])) < max(min_rounds, 2) or (done < max_rounds and clock() < deadline):
             shuffler.shuffle(order)
             for i in order:
-                if repeats[i] > 1:
-                    calls[i]()  # a short call's data would otherwise be cold in the first call of its batch
+                if fastest[i] < _CACHED_CALL_NS:
+                    calls[i]()  # or its time would depend on what the subject before it left in the cache
                 samples[i].append(_timed(calls[i], repeats[i], clock))
     finally:
         if collecting:
@@ -119,11 +124,6 @@ def _timed(call: Callable[[], object], repeats: int, clock: Callable[[], int]) -
     for _ in range(repeats):
         call()
     return max(clock() - start, 1) / repeats
-
-
-def _batch_size(call: Callable[[], object], clock: Callable[[], int]) -> int:
-    fastest = min(_timed(call, 1, clock) for _ in range(_WARM_UP_CALLS))
-    return min(math.ceil(_SHORTEST_SAMPLE_NS / fastest), 1000)
 
 
 def environment(libraries: Sequence[str] = _LIBRARIES) -> dict[str, Any]:

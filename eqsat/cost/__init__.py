@@ -6,11 +6,12 @@ import importlib.util
 from collections.abc import Callable
 
 from eqsat.cost.fusion import Fusion
+from eqsat.cost.machine import Machine
 from eqsat.cost.onnx_nodes import OnnxNodes
 from eqsat.cost.op_count import OpCount
 from eqsat.cost.profile import Profile, read_profile
 from eqsat.cost.protocol import CostModel
-from eqsat.cost.roofline import Machine, Roofline
+from eqsat.cost.roofline import Roofline
 from eqsat.cost.traffic import Traffic
 from eqsat.cost.tree import Tree
 from eqsat.cost.user import user_model

@@ -53,6 +53,6 @@ def read_document(path: Path, format: str, version: int) -> dict[str, Any]:
         raise EqsatError(f'{path} is not an {format} file: it lacks "format": "{format}"')
     if document.get("version") != version:
         raise EqsatError(
-            f"{path} is version {document.get('version')!r} of {format}, and this eqsat reads version {version}"
+            f"{path} has version {document.get('version')!r}, and this eqsat reads version {version}"
         )
     return document

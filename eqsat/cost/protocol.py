@@ -15,7 +15,7 @@ _OPEN, _CLOSED = "open", "closed"
 
 @dataclass(slots=True)
 class Kernel:
-    """Operators that run as one. Only the inputs are read from memory, and only the last result is written."""
+    """Operators that run as one. Only the inputs are read from memory, and only the last result written."""
 
     nodes: Sequence[Node]  # operands first
     inputs: Sequence[Value]
@@ -55,7 +55,7 @@ class CostModel:
         raise NotImplementedError
 
     def select(self, snapshot: Snapshot) -> Mapping[Value, Node] | None:
-        """For a model whose price is no sum over kernels: its own best node for each value, without a cycle."""
+        """For a model whose price is no sum over kernels: its best node for each value, without a cycle."""
         return None
 
     def total(self, kernels: Sequence[Kernel]) -> float:
@@ -67,9 +67,9 @@ class CostModel:
     def fuse(self, node: Node, operands: Sequence[Hashable | None]) -> Hashable | None:
         """The state of a kernel that ends in this node, or None if there is no such kernel.
 
-        `operands` has the state of each operand that is computed in the kernel, and None for each that is read
-        from memory. A node alone must have a state. Extraction keeps the best kernel of each state, so a state
-        should hold just what decides how its kernel can grow.
+        `operands` has the state of each operand that is computed in the kernel, and None for each that is
+        read from memory. A node alone must have a state. Extraction keeps the best kernel of each state, so a
+        state should hold just what decides how its kernel can grow.
         """
         inlined = [state for state in operands if state is not None]
         kind = node.kind

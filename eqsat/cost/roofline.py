@@ -2,59 +2,35 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from eqsat.cost.profile import Profile
+from eqsat.cost.machine import Machine
 from eqsat.cost.protocol import CostModel, Kernel
-from lowering.egraph.snapshot import Value
+from lowering.egraph.snapshot import Node, Value
+from lowering.ir import dtypes
 from lowering.ir.operator import Kind
+from lowering.ir.types import TensorType
 
-# Nanoseconds for one step of each unit of work on one AVX2 core.
-_STEP_NS = {
-    "simple": 0.04,
-    "divide": 0.2,
-    "exp": 2.5,
-    "tanh": 5.8,
-    "shuffle": 1.0,
-    "accumulate": 0.1,
-    "multiply_add": 0.04,
-}
+# A vector holds more narrow elements than wide ones. 16-bit floats are widened and rounded at every step.
+_SIMPLE_STEPS = {dtype: dtypes.width(dtype) / 4 for dtype in dtypes.DTYPES} | {"float16": 2, "bfloat16": 2}
 
 
-@dataclass(frozen=True)
-class Machine:
-    """The defaults are fixed, so that results are the same everywhere."""
+class _Rates(NamedTuple):
+    """Nanoseconds for each element of a node's value, and the elements of each operand that it takes."""
 
-    launch_ns: float = 200.0
-    memory_bytes_per_ns: float = 13.0
-    cache_bytes_per_ns: float = 60.0
-    cache_bytes: int = 1 << 20
-    # The share of the shorter of memory time and compute time that the longer does not hide.
-    exposed: float = 0.15
-    step_ns: Mapping[str, float] = field(default_factory=_STEP_NS.copy)
-
-    @classmethod
-    def of(cls, profile: Profile) -> Machine:
-        return cls(**(profile.section("roofline") or {}))
+    compute: float
+    shuffle: float
+    shares: tuple[tuple[Value, float], ...]
 
 
-def kernel_steps(kernel: Kernel) -> dict[str, float]:
-    """The steps of each unit of work. An inlined producer runs once for each element of its consumer."""
-    steps: dict[str, float] = defaultdict(float)
-    runs: dict[Value, float] = {kernel.output: kernel.output.elements}
-    for node in reversed(kernel.nodes):
-        count = runs[node.value]
-        for unit, each in node.work.items():
-            steps[unit] += each * count
-        # A reduction reads each element of its operand; a join reads each operand for its share of the result.
-        proportional = node.kind is Kind.REDUCE or node.op.arity is None
-        for operand in node.operands:
-            share = count * operand.elements / max(node.value.elements, 1) if proportional else count
-            if share >= runs.get(operand, 0):
-                runs[operand] = share
-    return steps
+class _Moves(dict[Value, float]):
+    """The time that reading or writing each value takes."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+
+    def __missing__(self, value: Value) -> float:
+        return self.setdefault(value, value.bytes * self.machine.ns_per_byte(value.bytes))
 
 
 class Roofline(CostModel):
@@ -64,12 +40,49 @@ class Roofline(CostModel):
 
     def __init__(self, machine: Machine | None = None) -> None:
         self.machine = machine or Machine()
+        # Extraction prices each node and each value in many kernels.
+        self._rates: dict[Node, _Rates] = {}
+        self._moves = _Moves(self.machine)
 
     def cost(self, kernel: Kernel) -> float:
         if kernel.only_reshapes:
             return 0.0
-        machine, traffic = self.machine, kernel.traffic
-        cached = min(traffic, machine.cache_bytes)
-        memory = cached / machine.cache_bytes_per_ns + (traffic - cached) / machine.memory_bytes_per_ns
-        compute = sum([count * machine.step_ns[unit] for unit, count in kernel_steps(kernel).items()])
-        return machine.launch_ns + max(memory, compute) + machine.exposed * min(memory, compute)
+        memory, compute = self.times(kernel)
+        longer, shorter = (memory, compute) if memory > compute else (compute, memory)
+        return self.machine.launch_ns + longer + self.machine.exposed * shorter
+
+    def times(self, kernel: Kernel) -> tuple[float, float]:
+        """Memory time and compute time. An inlined producer runs once for each element of its consumer."""
+        known, moves, output = self._rates, self._moves, kernel.output
+        runs: dict[Value, float] = {output: output.elements}
+        compute = shuffle = 0.0
+        for node in reversed(kernel.nodes):
+            each, each_shuffle, shares = known.get(node) or known.setdefault(node, self._rates_of(node))
+            count = runs[node.value]
+            compute += each * count
+            if each_shuffle:  # a kernel's permutations compose into one pattern of access
+                shuffle = max(shuffle, each_shuffle * count)
+            for operand, share in shares:
+                if count * share >= runs.get(operand, 0):
+                    runs[operand] = count * share
+        return sum([moves[value] for value in kernel.inputs], moves[output] + shuffle), compute
+
+    def _rates_of(self, node: Node) -> _Rates:
+        machine, value, work = self.machine, node.value, dict(node.work)
+        elements = max(value.elements, 1)
+        # Access out of order waits for memory, so it costs less for narrow elements and in the cache.
+        shuffle = work.pop("shuffle", 0) * machine.step_ns["shuffle"]
+        shuffle *= self._moves[value] * machine.memory_bytes_per_ns / (4 * elements)
+        if "simple" in work:
+            work["simple"] *= _simple_steps(node)
+        compute = sum([count * machine.step_ns[unit] for unit, count in work.items()])
+        # A reduction reads all of its operand; a join reads each operand for its share of the result.
+        proportional = node.kind is Kind.REDUCE or node.op.arity is None
+        shares = tuple((x, x.elements / elements if proportional else 1.0) for x in node.operands)
+        return _Rates(machine.operator_ns.get(node.name, compute), shuffle, shares)
+
+
+def _simple_steps(node: Node) -> float:
+    """By the widest type that the node computes in."""
+    types = [value.type for value in (node.value, *node.operands[:1])]
+    return max((_SIMPLE_STEPS[type.dtype] for type in types if isinstance(type, TensorType)), default=1)

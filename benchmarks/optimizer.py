@@ -1,0 +1,63 @@
+"""eqsat's own time by phase, and its peak memory. Each case has a new process, so that nothing is warm."""
+
+from __future__ import annotations
+
+import multiprocessing
+import sys
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import eqsat
+from benchmarks.networks import residual_network
+from benchmarks.workloads import Workload
+from eqsat import Expr, ops, var
+from lowering.ir.program import as_program
+
+OPERATORS = (100, 500, 2000, 20_000)
+
+
+def small_expression() -> Expr:
+    x = ops.clip(ops.transpose(ops.cast(var("x", (64, 48), "uint8"), "float32")), 0, 255)
+    y = (x / 255 - 0.5) * 2
+    return ops.relu(y) + ops.exp(-y)
+
+
+def cases(operators: Iterable[int], files: Iterable[Workload]) -> dict[str, Callable[[], Any]]:
+    generated = {f"residual {count}": partial(residual_network, count) for count in operators}
+    return {"expression": small_expression, **{file.name: file.build for file in files}, **generated}
+
+
+def measured(name: str, build: Callable[[], Any]) -> dict[str, Any]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return {"name": name, **pool.submit(_optimized, build).result()}
+
+
+def _optimized(build: Callable[[], Any]) -> dict[str, Any]:
+    program = as_program(build())
+    started, working = time.perf_counter(), time.process_time()
+    report = eqsat.optimize(program).report
+    return {
+        "operators": report.before.operators,
+        "seconds": time.perf_counter() - started,
+        "cpu_seconds": time.process_time() - working,
+        "phases": dict(report.seconds),
+        "peak_bytes": _peak_bytes(),
+        "budget_exhausted": report.budget_exhausted,
+    }
+
+
+def _peak_bytes() -> int | None:
+    """On Linux, `ru_maxrss` would include the peak of the process that started this one."""
+    if sys.platform == "linux":
+        fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+        return int(fields["VmHWM"].split()[0]) * 1024 if "VmHWM" in fields else None
+    elif sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    else:
+        return None

@@ -1,0 +1,131 @@
+"""One workload: every plan of it is checked, and then timed against the others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import eqsat
+from benchmarks.tvm_baseline import tvm_pipeline_plan
+from benchmarks.workloads import Workload
+from eqsat.check import check_programs, differences
+from eqsat.comparison import compare
+from eqsat.comparison.clock import backend_of, timing_inputs
+from eqsat.comparison.plans import representatives
+from eqsat.cost import model_names
+from eqsat.cost.machine import Machine
+from eqsat.cost.roofline import Roofline
+from eqsat.figures import kernels_of
+from eqsat.timing import Timer
+from lowering.egraph.snapshot import Viewpoint
+from lowering.formats.onnx import is_onnx
+from lowering.ir.dtypes import Array
+from lowering.ir.program import Program
+
+DEFAULT, UNFUSED, TVM, CALIBRATED = "default", "unfused", "tvm", "calibrated"
+_MOSTLY = 0.75  # of a memory-bound plan's predicted time is in kernels that wait for memory
+
+
+class WrongResult(Exception):
+    """A plan does not compute what its program does, so its time would mean nothing."""
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What the measurements of one run share."""
+
+    machine: Machine
+    timer: Timer
+    threads: int = 1
+
+
+def plans_of(program: Program, machine: Machine) -> dict[str, Program]:
+    """The default plan comes first, then the baselines, then each other model's plan."""
+    calibrated, names = Roofline(machine), model_names(program)
+    calibrated.name = CALIBRATED
+    models = names if is_onnx(program) else [*names, calibrated]
+    chosen = {row.name: row.program for row in compare(program, cost_models=models).rows}
+    plans = {DEFAULT: chosen.pop(names[-1])}
+    if is_onnx(program):
+        return plans | {"input": program} | chosen
+    unfused = tuple(replace(f, kernels=tuple((node,) for node in f.operators)) for f in program.functions)
+    return plans | {UNFUSED: Program(unfused), TVM: tvm_pipeline_plan(program)} | chosen
+
+
+def measured(workload: Workload, bench: Bench) -> dict[str, Any]:
+    program = workload.build()
+    plans = plans_of(program, bench.machine)
+    first = representatives(plans, by_kernels=not is_onnx(program))
+    inputs = timing_inputs(program, None, {})
+
+    def built(name: str) -> Callable[[], list[Array]]:
+        return partial(eqsat.compile(plans[name], backend_of(program), threads=bench.threads), inputs)
+
+    subjects = {name: built(name) for name in dict.fromkeys(first.values())}
+    check(program, plans, subjects, inputs)
+    measurement = bench.timer(subjects, control=built(DEFAULT))
+    records = {}
+    for name, plan in plans.items():
+        timing, gain = measurement.timings[first[name]], measurement.speedup(DEFAULT, over=first[name])
+        records[name] = {
+            "same_as": None if first[name] == name else first[name],
+            "measured_ns": timing.median,
+            "spread": timing.spread,
+            "default_speedup": gain.value,
+            "default_speedup_interval": [gain.low, gain.high],
+            **({} if is_onnx(program) else predicted(plan, bench.machine)),
+        }
+    return {
+        "suite": workload.suite,
+        "name": workload.name,
+        "size": workload.size,
+        "rounds": len(measurement.control.samples),
+        "control": measurement.control_ratio.value,
+        "noise": measurement.noise,
+        "plans": records,
+    }
+
+
+def predicted(plan: Program, machine: Machine) -> dict[str, Any]:
+    """Whether a plan is memory-bound is the model's claim, and owes nothing to the measurement."""
+    model = Roofline(machine)
+    kernels = [k for f in plan.functions for k in kernels_of(f, Viewpoint()) if not k.only_reshapes]
+    waiting = [kernel for kernel in kernels for memory, compute in [model.times(kernel)] if memory >= compute]
+    return {
+        "kernels": len(kernels),
+        "traffic": sum(kernel.traffic for kernel in kernels),
+        "predicted_ns": model.total(kernels),
+        "memory_bound": model.total(waiting) > _MOSTLY * model.total(kernels),
+    }
+
+
+def check(
+    program: Program,
+    plans: Mapping[str, Program],
+    subjects: Mapping[str, Callable[[], list[Array]]],
+    inputs: Mapping[str, Any],
+) -> None:
+    """What is about to be timed, on the inputs that it is timed on, against the reference."""
+    wanted = [] if is_onnx(program) else eqsat.run(program, inputs)
+    for name, subject in subjects.items():
+        if is_onnx(program):
+            from eqsat.onnx_check import check_models  # imports ONNX Runtime
+
+            found = check_models(program, plans[name], inputs=inputs)
+        elif found := _differences(subject(), wanted):
+            # A later round or comparison may amplify rounding; only the reference can tell if that is all.
+            found = _differences(subject(), eqsat.run(plans[name], inputs))
+            found = found or check_programs(program, plans[name], inputs=inputs)
+        if found:
+            raise WrongResult(f"the {name} plan is wrong: {'; '.join(found)}")
+
+
+def _differences(got: Sequence[Array], wanted: Sequence[Array]) -> list[str]:
+    equal = len(got) == len(wanted) and all(
+        a.dtype == b.dtype and np.array_equal(a, b) for a, b in zip(got, wanted, strict=True)
+    )
+    return [] if equal else differences(got, wanted, exact=False)
