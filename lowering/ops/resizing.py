@@ -40,7 +40,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Any]] = {
 }
 
 
-def _coordinates(attrs: Mapping[str, Any], axis: int, before: int, after: int) -> Any:
+def source_coordinates(attrs: Mapping[str, Any], axis: int, before: int, after: int) -> Any:
     """Where in the operand each position of the result lies."""
     at, scale, mode = (
         np.arange(after, dtype=_F),
@@ -65,7 +65,7 @@ def resize_taps(
     attrs: Mapping[str, Any], axis: int, before: int, after: int
 ) -> list[tuple[Array, Array | None]]:
     """Along one spatial axis, the indices that each result position reads, with their weights."""
-    at = _coordinates(attrs, axis, before, after)
+    at = source_coordinates(attrs, axis, before, after)
     if attrs["method"] == "nearest_neighbor":
         usual = "round" if attrs["coordinate_transformation_mode"] == "align_corners" else "floor"
         return [(np.clip(_ROUNDINGS[attrs["rounding_method"] or usual](at).astype(int), 0, before - 1), None)]
@@ -95,7 +95,7 @@ def _resample(attrs: Mapping[str, Any], x: Array) -> Array:
         ]
         x = sum(parts[1:], parts[0])
         if attrs["coordinate_transformation_mode"] == "tf_crop_and_resize":
-            at = _coordinates(attrs, i, before, after)
+            at = source_coordinates(attrs, i, before, after)
             outside = outside | ((at < 0) | (at > before - 1)).reshape(-1, *trailing)
     return np.where(outside, attrs["extrapolation_value"], x) if outside.any() else x
 

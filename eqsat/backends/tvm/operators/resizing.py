@@ -15,7 +15,7 @@ from eqsat.backends.tvm.workspace import Workspace
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr
 from lowering.ops.common import layout_of
-from lowering.ops.resizing import _coordinates, resize_taps, upsampling_as_resize
+from lowering.ops.resizing import source_coordinates, resize_taps, upsampling_as_resize
 
 
 def _source(space: Workspace, indices: Array, extent: int) -> Callable[[Index], Index]:
@@ -53,7 +53,7 @@ def _resizing(as_resize: Callable[..., Mapping[str, Any]]) -> Callable[..., Elem
         if attrs["coordinate_transformation_mode"] == "tf_crop_and_resize":
             x = cast(x, "float32" if register_dtype(x.dtype) == "float32" else "float64")
             for i, (before, after) in axes:
-                at = _coordinates(attrs, i, before, after)
+                at = source_coordinates(attrs, i, before, after)
                 outside = along(space.table((at < 0) | (at > before - 1)), 2 + i, x.rank)
                 x = mapped(x.dtype, lambda out, v: select(out, attrs["extrapolation_value"], v), outside, x)
         return to_stored(x, layout)
