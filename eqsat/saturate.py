@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from eqsat.rules.language import Declined, Rule
 from lowering.egraph.engine import Engine
 from lowering.egraph.graph import FOLD, Context, EGraph, Union
@@ -53,7 +55,10 @@ def saturate(
     patterns = [(rule, pattern) for rule in ordered for pattern in rule.patterns]
     with tempfile.TemporaryDirectory(prefix="eqsat-") as folder:
         engine = Engine([pattern for _, pattern in patterns], Path(folder))
-        return _Search(EGraph(function, engine, context), patterns).run(budget, progress)
+        with np.errstate(
+            all="ignore"
+        ):  # guards compute with constants that may overflow, and check the result
+            return _Search(EGraph(function, engine, context), patterns).run(budget, progress)
 
 
 class _Search:

@@ -2,11 +2,57 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
 from eqsat.cli import display
 from eqsat.rules import builtin_rules
+from eqsat.verify import verify_rule
+from eqsat.verify.range_rules import operators_with_ranges, verify_range_rule
+from eqsat.verify.verdict import EXHAUSTED, PROVED, SAMPLED, Verdict
+from lowering.errors import EqsatError, suggestion
 
 
-def rules() -> None:
-    """List the rewrite rules."""
-    rows = [[r.name, r.topic, "exact" if r.exact else "rounding", r.reason] for r in builtin_rules().values()]
-    display.console().print(display.table(["rule", "topic", "kind", "reason"], rows, numeric=False))
+def rules(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[RULE]...", help="Default: every rule.")
+    ] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Check each rule, and print how.")] = False,
+    seed: Annotated[int, typer.Option(metavar="N", help="For the instances that --verify generates.")] = 0,
+) -> None:
+    """List the rewrite rules, or check them."""
+    known = builtin_rules()
+    for name in names or ():
+        if name not in known:
+            raise EqsatError(f"unknown rule {name!r}{suggestion(name, known)}")
+    selected = [known[name] for name in names or known]
+    if not verify:
+        rows = [[r.name, r.topic, "exact" if r.exact else "rounding", r.reason] for r in selected]
+        display.console().print(display.table(["rule", "topic", "kind", "reason"], rows, numeric=False))
+        return
+    passed = _report("rules", (verify_rule(rule, seed=seed) for rule in selected))
+    if not names:
+        passed &= _report("range rules", (verify_range_rule(op, seed) for op in operators_with_ranges()))
+    if not passed:
+        raise typer.Exit(1)
+
+
+def _report(what: str, verdicts: Iterable[Verdict]) -> bool:
+    seen = []
+    for verdict in verdicts:
+        seen.append(verdict)
+        counts = {**verdict.instances, "undecided by Z3": verdict.undecided, "not proved": verdict.left_out}
+        how = ", ".join(f"{count:,} {method}" for method, count in counts.items() if count)
+        print(f"{'ok  ' if verdict.passed else 'FAIL'} {verdict.name}: {verdict.failure or how}", flush=True)
+    failed = sum(not verdict.passed for verdict in seen)
+    totals = (
+        f"{sum(v.instances.get(method, 0) for v in seen):,} {method} (in {count} {what})"
+        for method in (PROVED, EXHAUSTED, SAMPLED)
+        if (count := sum(method in v.instances for v in seen))
+    )
+    print(f"{len(seen)} {what}, {failed} failed; instances: {', '.join(totals) or 'none'}")
+    if left_out := [verdict.name for verdict in seen if verdict.left_out]:
+        print(f"Z3 is not installed (the extra `verify`), so proofs were left out for: {', '.join(left_out)}")
+    return not failed

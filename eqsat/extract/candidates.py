@@ -102,18 +102,25 @@ class Pool:
 
     def _pruned(self, ranked: list[Candidate]) -> list[Candidate]:
         """The best of each fusion state, and then the best of the rest."""
-        if self.keep is None or len(ranked) == 1:
+        if self.keep is None or len(ranked) <= 1:
             return ranked
-        distinct: dict[Hashable, Candidate] = {}
         leaders: dict[Hashable, Candidate] = {}
+        by_large: dict[Hashable, Candidate] = {}
+        by_all: dict[Hashable, Candidate] = {}
+        small = ranked[0].root.elements // 8
         for candidate in ranked:
-            distinct.setdefault((candidate.state, frozenset(candidate.inputs)), candidate)
+            read = [x for x in candidate.inputs if not x.is_constant]
             leaders.setdefault(candidate.state, candidate)
+            by_large.setdefault(
+                (candidate.state, frozenset([x for x in read if x.elements > small])), candidate
+            )
+            by_all.setdefault((candidate.state, frozenset(read)), candidate)
         kept = set(list(leaders.values())[: 2 * self.keep])
-        for candidate in distinct.values():
+        # Kernels that differ only in where a bias comes from would crowd out those that cut elsewhere.
+        for candidate in (*by_large.values(), *by_all.values()):
             if len(kept) < self.keep:
                 kept.add(candidate)
-        return [candidate for candidate in distinct.values() if candidate in kept]
+        return [candidate for candidate in ranked if candidate in kept]
 
     def _ending_in(self, node: Node) -> Iterator[Candidate]:
         yield self.singles[node]

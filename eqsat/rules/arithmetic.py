@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import random
+
 import numpy as np
 
 from eqsat.rules.guards import (
@@ -18,7 +20,7 @@ from eqsat.rules.language import require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
 from lowering.ir.dtypes import Array, is_float, is_integer
-from lowering.ir.expr import Expr
+from lowering.ir.expr import Expr, var
 from lowering.ir.operator import Operator
 from lowering.ir.types import elements
 
@@ -112,7 +114,13 @@ def drop_decided_select(root: Term, condition: Term, a: Term, b: Term) -> Expr:
     return broadcast_as(b if equals(condition, 0) else a, root)
 
 
-@rule("(add | multiply | maximum | minimum)(a, b)", exact=True)
+def _both_orders(rng: random.Random) -> Expr:
+    op, dtype = rng.choice((ops.add, ops.multiply, ops.maximum, ops.minimum)), rng.choice(("int8", "float32"))
+    a, b = var("a", (8,), dtype), var("b", (8,), dtype)
+    return op(a, b) - op(b, a)
+
+
+@rule("(add | multiply | maximum | minimum)(a, b)", exact=True, examples=[_both_orders])
 def share_commuted(root: Term, a: Term, b: Term) -> Expr:
     """`a + b` and `b + a` need computing only once."""
     twins = [user for user in a.users(root.op) if user.operands[0].same(b) and user.operands[1].same(a)]

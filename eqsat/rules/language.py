@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+import random
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from lowering.egraph.patterns import Pattern, parse_pattern
 from lowering.egraph.terms import Term
@@ -13,6 +14,7 @@ from lowering.errors import EqsatError
 from lowering.ir.expr import Expr
 
 T = TypeVar("T")
+Example: TypeAlias = str | Callable[[random.Random], Expr]
 
 
 class Declined(Exception):
@@ -41,6 +43,7 @@ class Rule:
     parameters: tuple[str, ...]
     exact: bool  # keeps every bit; otherwise it may change rounding and the sign of zero
     unspecified: bool  # may give another integer where a cast's result is unspecified
+    examples: tuple[Example, ...] = ()
 
     @property
     def topic(self) -> str:
@@ -50,11 +53,16 @@ class Rule:
         return self.build(*(bound[name] for name in self.parameters))
 
 
-def rule(*patterns: str, exact: bool, unspecified: bool = False) -> Callable[[Callable[..., Expr]], Rule]:
+def rule(
+    *patterns: str, exact: bool, unspecified: bool = False, examples: Sequence[Example] = ()
+) -> Callable[[Callable[..., Expr]], Rule]:
     """Makes a rule of a function. Its name is the rule's, and its docstring's first line is the reason.
 
     Its parameters are names from the pattern, and `root` for the whole match. It returns an expression
     that equals `root`, or declines through `require`.
+
+    The verifier generates instances from the pattern. Where those would hardly ever pass the guards, give
+    `examples`: Relay text, or functions that build an expression from a random generator.
     """
 
     def decorate(build: Callable[..., Expr]) -> Rule:
@@ -64,6 +72,6 @@ def rule(*patterns: str, exact: bool, unspecified: bool = False) -> Callable[[Ca
             if missing := set(parameters) - set(pattern.names()):
                 raise EqsatError(f"rule {build.__name__}: pattern {text!r} does not name {min(missing)!r}")
         reason = (inspect.getdoc(build) or "").partition("\n")[0]
-        return Rule(build.__name__, reason, parsed, build, parameters, exact, unspecified)
+        return Rule(build.__name__, reason, parsed, build, parameters, exact, unspecified, tuple(examples))
 
     return decorate

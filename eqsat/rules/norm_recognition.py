@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import random
 from collections.abc import Iterator
 from itertools import product
 from typing import TypeAlias
@@ -14,7 +16,7 @@ from eqsat.rules.language import Declined, present, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
 from lowering.ir import dims
-from lowering.ir.expr import Expr
+from lowering.ir.expr import Expr, var
 from lowering.ops.reshapes import reshaped
 
 Factors: TypeAlias = list[tuple[Term, int]]  # values, each with an exponent of 1 or -1
@@ -66,11 +68,22 @@ def _vector(operand: Term, x: Expr, axis: int) -> Expr | None:
     return reshaped(operand, (x.shape[axis],)) if full_rank(operand.shape, x.rank) == wanted else None
 
 
+def _spelled_norm(rng: random.Random) -> Expr:
+    axis, dtype = rng.randrange(3), rng.choice(("float32", "float64"))
+    x = var(f"x_{dtype}", (5, 4, 6), dtype)
+    gamma = var(f"gamma{axis}_{dtype}", (x.shape[axis], *[1] * (2 - axis)), dtype)
+    y = x - ops.mean(x, axis, keepdims=True) if rng.random() < 0.7 else x
+    spread = ops.mean(y * y, axis, keepdims=True) + 1e-3
+    root, inverse = ops.sqrt(spread), ops.rsqrt(spread)
+    return rng.choice((y / root, y * inverse, y * (gamma * inverse), y * gamma / root, gamma / root * y))
+
+
 @rule(
     f"{_TIMES}(..., {_ROOT})",
     f"{_TIMES}(..., {_TIMES}(..., {_ROOT}))",
     f"{_TIMES}(..., {_TIMES}(..., {_TIMES}(..., {_ROOT})))",
     exact=False,
+    examples=[_spelled_norm],
 )
 def recognize_norm(root: Term, deviation: Term, spread: Term, epsilon: Term) -> Expr:
     """A value over its root mean square along one axis is an rms norm; a centered one is a layer norm."""
@@ -121,4 +134,5 @@ def center_before_scaling(x: Term, scale: Term, beta: Term, center: Term) -> Exp
     """`x * s + (b - mean(x) * s)` is `(x - mean(x)) * s + b`, the form in which a norm is recognised."""
     require_regroupable(x)
     require(center.attrs["keepdims"], "the mean does not keep its axes")
+    require(scale.range.magnitude < math.inf, "the scale can be infinite")
     return (x - center) * scale + beta

@@ -14,6 +14,7 @@ from lowering.ir.expr import CONST, VAR, Expr, postorder
 from lowering.ir.program import Function
 from lowering.ir.ranges import Range
 from lowering.ir.types import byte_size
+from lowering.limits import MAX_FOLDED_BYTES
 
 FOLD = "fold_constants"
 SHARE = "share_equal_nodes"
@@ -85,13 +86,13 @@ class EGraph:
         return term
 
     def _growth(self, node: Expr) -> int:
-        return byte_size(node.type) - sum(byte_size(operand.type) for operand in node.operands)
+        return byte_size(node.type) - sum(byte_size(operand.type) for operand in set(node.operands))
 
     def _folds(self, node: Expr) -> bool:
         if self.context.fold_limit is None or not folding.is_foldable(node):
             return False
-        growth = self._growth(node)
-        return growth <= self.context.fold_limit(byte_size(node.type) - growth)
+        size, growth = byte_size(node.type), self._growth(node)
+        return growth <= 0 or (size <= MAX_FOLDED_BYTES and growth <= self.context.fold_limit(size - growth))
 
     def folded_value(self, node: Expr, operands: Sequence[Term]) -> Expr | None:
         """The node as a constant, if its operands are constants and it may be folded."""

@@ -130,7 +130,14 @@ floor_divide = pointwise(
 )
 mod = pointwise("mod", 2, np.fmod, unit="divide")
 floor_mod = pointwise("floor_mod", 2, np.mod, unit="divide")
-power = pointwise("power", 2, lambda a, b: np.power(a.astype(float), b.astype(float)), FLOATS, unit="tanh")
+power = pointwise(
+    "power",
+    2,
+    lambda a, b: np.power(a.astype(float), b.astype(float)),
+    FLOATS,
+    rule=bounds.power,
+    unit="tanh",
+)
 maximum = _extreme("maximum", np.maximum, np.logical_and, bounds.maximum)
 minimum = _extreme("minimum", np.minimum, np.logical_or, bounds.minimum)
 left_shift = pointwise("left_shift", 2, _shift(np.left_shift), rule=bounds.left_shift)
@@ -165,7 +172,7 @@ trunc = _rounding("trunc", np.trunc, math.trunc)
 round_ = _rounding("round", round_half_away, _round_bound)
 
 sqrt = _library("sqrt", np.sqrt, "divide", bounds.increasing(math.sqrt, (0, INF), domain_start=0))
-rsqrt = _library("rsqrt", lambda x: 1 / np.sqrt(x), "divide")
+rsqrt = _library("rsqrt", lambda x: 1 / np.sqrt(x), "divide", bounds.rsqrt)
 exp = _library("exp", np.exp, "exp", bounds.increasing(math.exp, (0, INF)))
 log = _library("log", np.log, "exp", bounds.increasing(math.log, (-INF, INF), domain_start=0))
 log2 = _library("log2", np.log2, "exp")

@@ -44,6 +44,8 @@ def multiply(node: Expr, a: Range, b: Range) -> Range:
     corners = [x * y if x and y else 0 for x in (a.low, a.high) for y in (b.low, b.high)]
     nan = a.nan or b.nan or (a.spans_zero and b.magnitude == INF) or (b.spans_zero and a.magnitude == INF)
     result = between(min(corners), max(corners), node.dtype, nan=nan, whole=a.whole and b.whole)
+    if node.operands[0] is node.operands[1] and dtypes.is_float(node.dtype):
+        return replace(result, low=max(result.low, 0), nan=a.nan, minus_zero=False)
     positive = all(x.low >= 0 and not x.minus_zero for x in (a, b))
     return replace(result, minus_zero=False) if positive else result
 
@@ -144,6 +146,17 @@ def increasing(
         return between(bound(x.low, -1), bound(x.high, 1), node.dtype, nan=x.nan or x.low < domain_start)
 
     return rule
+
+
+def rsqrt(node: Expr, x: Range) -> Range:
+    if x.low <= 0:
+        return ranges.full(node.dtype)
+    slack = 8 * dtypes.epsilon(node.dtype)
+    return between((1 - slack) / math.sqrt(x.high), (1 + slack) / math.sqrt(x.low), node.dtype, nan=x.nan)
+
+
+def power(node: Expr, x: Range, exponent: Range) -> Range:
+    return between(0, INF, node.dtype, nan=x.nan) if exponent.only == 2 else ranges.full(node.dtype)
 
 
 def bounded(low: float, high: float) -> Callable[[Expr, Range], Range]:
