@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from eqsat.backends.inputs import EverySize
 from eqsat.backends.numpy import run
 from eqsat.requirements import promised_ranges
 from lowering import ops
@@ -18,7 +19,8 @@ from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr
 from lowering.ir.program import Function, Program
 from lowering.ir.ranges import Range
-from lowering.ir.types import TensorType, TupleType, Type, concrete
+from lowering.ir.types import TensorType, TupleType, Type, concrete, elements
+from lowering.limits import MAX_GENERATED_ELEMENTS
 
 SYMBOL_SIZES = (2, 3, 1, 8, 16, 32, 64, 224)  # tried in turn, until two of them fit the program
 TRIALS = 2
@@ -34,13 +36,13 @@ def differences(
     found = []
     for index, (have, want) in enumerate(zip(got, wanted, strict=True)):
         if (have.shape, have.dtype) != (want.shape, want.dtype):
-            found.append(
-                f"output {index} is {have.dtype.name}{list(have.shape)}, not {want.dtype.name}{list(want.shape)}"
-            )
+            types = [TensorType(array.shape, array.dtype.name) for array in (have, want)]
+            found.append(f"output {index} is {types[0]}, not {types[1]}")
         elif (wrong := _wrong(have, want, exact, slack[index] if slack else 0.0)).any():
             at = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
             found.append(
-                f"output {index} differs in {wrong.sum():,} of {wrong.size:,} elements; at {list(at)} it is {have[at]}, not {want[at]}"
+                f"output {index} differs in {wrong.sum():,} of {wrong.size:,} elements; "
+                f"at {list(at)} it is {have[at]}, not {want[at]}"
             )
     return found
 
@@ -83,22 +85,20 @@ def _generated(type: Type, bounds: Range | None, rng: np.random.Generator, trial
     return dtypes.convert(np.asarray(values), type.dtype)
 
 
-class _EverySize(dict[str, int]):
-    def __init__(self, size: int) -> None:
-        self.size = size
-
-    def get(self, name: str, default: Any = None) -> int:
-        return self.size
-
-
 def generated_inputs(
     function: Function, input_ranges: Mapping[str, Sequence[float]], size: int = 2, trial: int = 0
 ) -> dict[str, Any]:
     """Seeded inputs within the promised ranges, with every symbol at one size. Later trials spread wider."""
     rng, bounds = np.random.default_rng(trial), promised_ranges(function, input_ranges)
+    types = {name: concrete(param.type, EverySize(size)) for name, param in function.inputs.items()}
+    if (count := sum(map(elements, types.values()))) > MAX_GENERATED_ELEMENTS:
+        raise EqsatError(
+            f"the inputs of @{function.name} have {count:,} elements, over the limit of "
+            f"{MAX_GENERATED_ELEMENTS:,} for generated inputs; give arrays with --inputs"
+        )
     return {
-        name: _generated(concrete(param.type, _EverySize(size)), bounds.get(name), rng, trial, first=not i)
-        for i, (name, param) in enumerate(function.inputs.items())
+        name: _generated(type, bounds.get(name), rng, trial, first=not i)
+        for i, (name, type) in enumerate(types.items())
     }
 
 
@@ -109,11 +109,11 @@ def _trials(
     symbolic = any(concrete(param.type, {}) != param.type for param in function.params)
     done, failure = 0, None
     for size in SYMBOL_SIZES if symbolic else [0] * TRIALS:
-        inputs = generated_inputs(function, input_ranges, size, done)
         try:
+            inputs = generated_inputs(function, input_ranges, size, done)
             results = run(program, inputs, function.name)
         except EqsatError as error:
-            failure = error
+            failure = failure or error
             continue
         yield inputs, results
         if (done := done + 1) == TRIALS:
@@ -142,7 +142,7 @@ def _jittered(function: Function, rng: np.random.Generator) -> Function:
 def _sensitivity(
     program: Program, name: str, inputs: Mapping[str, Any], wanted: Sequence[Array]
 ) -> list[float]:
-    """How far rounding errors move each of the original's own outputs: a later round or comparison amplifies them."""
+    """How far rounding errors move each of the original's outputs: a round or comparison amplifies them."""
     slack = [0.0] * len(wanted)
     for seed in range(_NUDGES):
         rng = np.random.default_rng(seed)

@@ -9,7 +9,7 @@ def _scaled(value: float, units: tuple[str, ...]) -> str:
 
 
 def in_bytes(count: float) -> str:
-    return _scaled(count, ("B", "kB", "MB", "GB", "TB"))
+    return _scaled(count, ("B", "kB", "MB", "GB", "TB", "PB", "EB"))
 
 
 def in_time(nanoseconds: float) -> str:

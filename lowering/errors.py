@@ -31,9 +31,17 @@ def expect(condition: object, cause: str) -> None:
         raise TypeCheckError(cause)
 
 
+def printable(text: str) -> str:
+    """Text from a model with its control characters spelled out, so that nothing that shows it obeys them."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def suggestion(name: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or a short list of all."""
     names = sorted(known)
-    if close := difflib.get_close_matches(str(name), names, n=1):
+    typed = str(name)[:100]  # matching takes quadratic time
+    same_letters = [each for each in names if each.lower() == typed.lower()]
+    same_ending = [each for each in names if each.endswith(f".{typed}")]  # relu for nn.relu
+    if close := same_letters or same_ending or difflib.get_close_matches(typed, names, n=1):
         return f"; did you mean {close[0]!r}?"
     return f"; expected one of {', '.join(names)}" if 0 < len(names) <= 13 else ""

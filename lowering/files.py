@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -21,12 +22,17 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
+_BINARY = bytes(8)  # a null character, wherever it starts and in any of the encodings
 
 
 @contextmanager
 def os_errors(action: str, path: object) -> Iterator[None]:
+    if "\0" in str(path):
+        raise EqsatError(f"cannot {action} {str(path)!r}: a path cannot hold a null character")
     try:
         yield
+    except BrokenPipeError:
+        raise  # the reader has what it wanted
     except OSError as error:
         raise EqsatError(f"cannot {action} {path}: {error.strerror or error}") from None
 
@@ -37,16 +43,17 @@ def read_text(path: Path) -> str:
 
 
 def read_stream(stream: BinaryIO, source: str, size: int = 0) -> str:
-    chunks, count = [], 0
-    while max(size, count) <= MAX_TEXT_BYTES and (chunk := stream.read(1 << 24)):
-        chunks.append(chunk)
-        count += len(chunk)
-    if max(size, count) > MAX_TEXT_BYTES:
+    data = bytearray()
+    while max(size, len(data)) <= MAX_TEXT_BYTES and (chunk := stream.read(1 << 20)):
+        data += chunk
+        if _BINARY in chunk:
+            raise ParseError(source, 1, 1, "this is not Relay text; an ONNX model's name must end in .onnx")
+    if max(size, len(data)) > MAX_TEXT_BYTES:
         raise EqsatError(f"{source} is larger than the limit of {MAX_TEXT_BYTES >> 20:,} MiB for text")
-    return decoded(b"".join(chunks), source)
+    return decoded(data, source)
 
 
-def decoded(data: bytes, source: str) -> str:
+def decoded(data: bytes | bytearray, source: str) -> str:
     """UTF-8, or what a byte-order mark or the zero bytes of ASCII in UTF-16 show it to be."""
     unmarked = {(True, False): "utf-16-be", (False, True): "utf-16-le"}.get(
         (data[:1] == b"\0", data[1:2] == b"\0")
@@ -55,9 +62,13 @@ def decoded(data: bytes, source: str) -> str:
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
-        lines = data[: error.start].decode(encoding, "replace").split("\n")
+        before = data[: error.start + len(data) - len(error.object)]  # the codec may have taken off the mark
+        lines = re.split(r"\r\n?|\n", before.decode(encoding, "replace"))
         raise ParseError(
-            source, len(lines), len(lines[-1]) + 1, f"this is not {encoding} text; save it as UTF-8"
+            source,
+            len(lines),
+            len(lines[-1]) + 1,
+            f"this is not {encoding.removesuffix('-sig').upper()} text; save it as UTF-8",
         ) from None
 
 
@@ -65,13 +76,12 @@ def decoded(data: bytes, source: str) -> str:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A stream whose content takes the file's place once the block ends without an error."""
     with os_errors("write", path):
-        if (
-            path.exists() and not path.is_file() and not path.is_dir()
-        ):  # a pipe or a device cannot be replaced
+        # A pipe or a device cannot be replaced.
+        if path.exists() and not path.is_file() and not path.is_dir():
             with path.open("wb") as stream:
                 yield stream
             return
-        target = path.resolve()
+        target = Path(os.path.realpath(path))
         if target.is_dir():
             raise EqsatError(f"cannot write {path}: it is a folder")
         scratch = target.with_name(f".eqsat-{secrets.token_hex(6)}.tmp")
@@ -89,4 +99,4 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as stream:
-        stream.write(text.encode())
+        stream.write(text.encode(errors="backslashreplace"))

@@ -15,6 +15,17 @@ from lowering.ir.program import Function
 from lowering.ir.types import TensorType, TupleType, Type
 
 
+class EverySize(dict[str, int]):
+    """The sizes of symbols, with one size for all that are not listed."""
+
+    def __init__(self, size: int, listed: Mapping[str, int] | None = None) -> None:
+        super().__init__(listed or {})
+        self.size = size
+
+    def get(self, name: str, default: Any = None) -> int:
+        return super().get(name, self.size)
+
+
 def bind_inputs(function: Function, inputs: Mapping[str, Any]) -> tuple[dict[Expr, Any], dict[str, int]]:
     """Each parameter's value, and the size that the values give each symbol."""
     params = function.inputs
@@ -63,7 +74,10 @@ def _as_array(name: str, value: Any, dtype: str) -> Array:
         )
     try:
         array = np.asarray(value)
-        converted = array.astype(dtypes.numpy_dtype(dtype))
+        if array.dtype.kind in "OSUc":
+            raise TypeError
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtypes.numpy_dtype(dtype))
     except (TypeError, ValueError, OverflowError):
         raise EqsatError(f"input {name!r} is not an array of {dtype}") from None
     return converted if dtypes.is_float(dtype) or np.array_equal(converted, array) else array

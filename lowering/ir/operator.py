@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -12,7 +13,7 @@ from lowering.errors import EqsatError, TypeCheckError, expect, suggestion
 from lowering.ir.attrs import REQUIRED, Attribute, Attrs
 from lowering.ir.layouts import Layout
 from lowering.ir.ranges import Range
-from lowering.ir.types import TensorType, Type
+from lowering.ir.types import TensorType, Type, expect_addressable
 
 if TYPE_CHECKING:
     from lowering.ir.expr import Expr
@@ -107,7 +108,8 @@ class Operator:
         try:
             return _infer(self, self._attrs(given), tuple(types))
         except EqsatError as error:
-            raise TypeCheckError(f"{self.name}({', '.join(map(str, types))}): {error}") from None
+            operands = textwrap.shorten(", ".join(map(str, types[:20])), 300, placeholder=" ...")
+            raise TypeCheckError(f"{self.name}({operands}): {error}") from None
 
     def _attrs(self, given: Mapping[str, Any]) -> Attrs:
         for name in given:
@@ -138,6 +140,7 @@ def _type_rule(op: Operator, attrs: Attrs, types: tuple[Type, ...]) -> tuple[Att
         expect(all(isinstance(type, TensorType) for type in types), "every operand must be a tensor")
     values = dict(attrs)
     result = op.infer(values, *types)
+    expect_addressable(result)
     return Attrs(values), result
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +11,8 @@ from typing import Any
 from lowering.errors import EqsatError, suggestion
 from lowering.ir.expr import VAR, Expr, apply, postorder
 from lowering.ir.operator import Kind
+
+_UNNAMED = re.compile(r"\?_?\d+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +64,12 @@ class Function:
 
     def _structure(self) -> tuple[Any, ...]:
         """Constants count by value, since text repeats a literal where a builder shares one node."""
+        unnamed: dict[str, int] = {}
+
+        def renumbered(node: Expr) -> str:
+            """A size without a name has a number, which says only in what order it was made."""
+            return _UNNAMED.sub(lambda size: f"?{unnamed.setdefault(size[0], len(unnamed))}", str(node.type))
+
         index: dict[Expr, Any] = {}
         rows = []
         for node in self.nodes:
@@ -68,8 +77,11 @@ class Function:
                 index[node] = node.attrs
             else:
                 index[node] = len(rows)
-                rows.append((node.op, node.attrs, [index[operand] for operand in node.operands]))
-        kernels = sorted(sorted(index[node] for node in kernel) for kernel in self.kernels)
+                attrs = {**node.attrs, "type": renumbered(node)} if "type" in node.attrs else node.attrs
+                rows.append((node.op, attrs, [index[operand] for operand in node.operands]))
+        # A call of another function runs alone whether or not the plan says so, and text cannot say so.
+        planned = [kernel for kernel in self.kernels if kernel[-1].op.name != "call"]
+        kernels = sorted(sorted(index[node] for node in kernel) for kernel in planned)
         return self.name, self.attrs, rows, index[self.result], kernels
 
     def __eq__(self, other: object) -> bool:
@@ -107,6 +119,11 @@ class Program:
         from lowering.formats.relay import write_relay  # the formats build on this module
 
         return write_relay(self, fused=False, metadata=False)
+
+    def _repr_html_(self) -> str:
+        from lowering.formats.html import program_html  # the formats build on this module
+
+        return program_html(self)
 
     def __repr__(self) -> str:
         parts = (f"@{f.name}: {len(f.operators)} operators, {len(f.kernels)} kernels" for f in self.functions)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from lowering.errors import TypeCheckError
+from lowering.errors import TypeCheckError, expect
 from lowering.ir import dims, dtypes
 from lowering.ir.dims import Dim, Shape
+from lowering.limits import MAX_ELEMENTS, MAX_FIELDS, MAX_NESTING, MAX_RANK
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,16 @@ class TensorType:
 @dataclass(frozen=True, slots=True)
 class TupleType:
     fields: tuple[Type, ...]
+    _depth: int = field(init=False, repr=False, compare=False)
+    _size: int = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        """Types are walked as trees, and a few lines of pairs of pairs describe an enormous one."""
+        inner = [each for each in self.fields if isinstance(each, TupleType)]
+        object.__setattr__(self, "_depth", 1 + max((each._depth for each in inner), default=0))
+        object.__setattr__(self, "_size", len(self.fields) + sum(each._size for each in inner))
+        expect(self._depth <= MAX_NESTING, f"tuples are nested more than the limit of {MAX_NESTING} deep")
+        expect(self._size <= MAX_FIELDS, f"a tuple has more than the limit of {MAX_FIELDS:,} fields")
 
     def __str__(self) -> str:
         return f"({', '.join(map(str, self.fields))})"
@@ -64,6 +75,17 @@ def _dimension(dim: Any) -> Dim:
     if hasattr(dim, "__index__") and dim >= 0:
         return operator.index(dim)
     raise TypeCheckError(f"a dimension is an integer from 0 up, a name or None, not {dim!r}")
+
+
+def expect_addressable(type: Type) -> None:
+    """Refuses a tensor that no machine could index."""
+    if isinstance(type, TensorType):
+        expect(type.rank <= MAX_RANK, f"a tensor has more than the limit of {MAX_RANK} axes")
+        count = math.prod(dim for dim in type.shape if isinstance(dim, int) and dim)
+        expect(count <= MAX_ELEMENTS, "a tensor has more than the limit of 2**63 - 1 elements")
+    elif isinstance(type, TupleType):
+        for each in type.fields:
+            expect_addressable(each)
 
 
 def leaves(type: Type) -> list[TensorType | UnknownType]:

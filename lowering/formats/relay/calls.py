@@ -14,7 +14,7 @@ from lowering.ir.operator import Operator
 T = TypeVar("T")
 _NOT_CALLS = (VAR, ops.tuple_, ops.field, ops.opaque, ops.call)
 CALLABLE = {name: op for name, op in ops.OPERATORS.items() if op not in _NOT_CALLS}
-# For an operator with a list of operands: how many equally long tuples come first, and how many operands follow.
+# For an operator with a list of operands: how many equally long tuples come first, and how many follow.
 _GROUPS = {ops.qnn_concatenate: (3, 2)}
 
 

@@ -31,10 +31,11 @@ def _decode_array(blob: bytes) -> Array:
     if magic != _MAGIC or lanes != 1:
         raise ValueError("not a tensor")
     *shape, _ = struct.unpack_from(f"<{rank + 1}q", blob, _HEADER.size)
-    dtype = dtypes.numpy_dtype("bool" if bits == 1 else dtypes.dtype_name(f"{family}{bits}"))
+    dtype = dtypes.numpy_dtype("uint8" if bits == 1 else dtypes.dtype_name(f"{family}{bits}"))
     if min(shape, default=0) < 0:
         raise ValueError("negative size")
-    return np.frombuffer(blob, dtype, math.prod(shape), _HEADER.size + 8 * (rank + 1)).reshape(shape).copy()
+    stored = np.frombuffer(blob, dtype, math.prod(shape), _HEADER.size + 8 * (rank + 1)).reshape(shape)
+    return stored.astype(bool if bits == 1 else dtype)
 
 
 def _encode_array(array: Array) -> str:
@@ -84,19 +85,17 @@ class Metadata:
                 if name in declared:
                     expected = declared[name].expected
                     spelled = expected in ("a string", "a dtype")
-                    values[name] = (
-                        self._object(int(text))
-                        if "list" in expected
-                        else text
-                        if spelled
-                        else json.loads(text)
-                    )
+                    if "list" in expected:
+                        values[name] = self._object(int(text))
+                    else:
+                        values[name] = text if spelled else json.loads(text)
             return values
 
-    def _object(self, index: int) -> Any:
+    def _object(self, index: int, depth: int = 2) -> Any:
+        """No attribute is deeper than a list of pairs, and arrays that share items unfold exponentially."""
         node = self._document["nodes"][index]
-        if node["type_key"] == "Array":
-            return tuple(map(self._object, node.get("data", [])))
+        if node["type_key"] == "Array" and depth:
+            return tuple(self._object(item, depth - 1) for item in node.get("data", []))
         return json.loads(node["attrs"]["value"]) if node["type_key"] else None
 
     def excerpt(self, key: str, index: int) -> dict[int, Any]:
@@ -105,16 +104,16 @@ class Metadata:
         Without the object's declaration any number may be a reference, so the places must be kept.
         """
         with self._entry(key, index) as start:
+            if start <= 1:
+                raise ValueError("the null node and the root are no entries")
             nodes, found, pending = self._document["nodes"], {}, [start]
             while pending:
                 place = pending.pop()
-                if place == start or (
-                    1 < place < len(nodes) and nodes[place]["type_key"] not in ("Map", CONSTANTS)
-                ):
-                    if place not in found:
-                        node = found[place] = nodes[place]
-                        numbers = [*node.get("data", []), *node.get("attrs", {}).values()]
-                        pending += [int(number) for number in numbers if str(number).isdecimal()]
+                plain = 1 < place < len(nodes) and nodes[place]["type_key"] not in ("Map", CONSTANTS)
+                if (plain or place == start) and place not in found:
+                    node = found[place] = nodes[place]
+                    numbers = [*node.get("data", []), *node.get("attrs", {}).values()]
+                    pending += [int(number) for number in numbers if str(number).isdecimal()]
             return found
 
 

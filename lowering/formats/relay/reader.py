@@ -17,7 +17,7 @@ from lowering.ir.expr import CONST, VAR, Expr, apply, const, field, postorder
 from lowering.ir.operator import Kind
 from lowering.ir.program import Function, Program
 from lowering.ir.types import Type, compatible
-from lowering.limits import MAX_NODES
+from lowering.limits import MAX_NESTING, MAX_NODES, MAX_TOKENS
 
 _UNSUPPORTED = {
     "if": "control flow (if)",
@@ -48,6 +48,8 @@ class _Signature:
 class _Closure:
     signature: _Signature
     scope: Scope
+    tokens: int  # in its body
+    inlined_tokens: int  # with those of the outer functions that it calls
 
 
 Scope: TypeAlias = ChainMap[str, Expr | _Closure]
@@ -67,7 +69,8 @@ class _Reader:
         self.signatures: dict[str, _Signature] = {}
         self.functions: dict[str, Function | None] = {}  # None while it is being read
         self.kernels: list[tuple[Expr, ...]] = []
-        self.values_read = 0
+        self.call_depths: dict[str, int] = {}
+        self.tokens_read = len(cursor.tokens)
 
     def _metadata(self) -> Metadata:
         last = self.cursor.tokens[-1]
@@ -153,9 +156,17 @@ class _Reader:
                 raise self.cursor.error(f"{token.text} needs a type, such as Tensor[(1, 8), float32]", token)
             if param in params:
                 raise self.cursor.error(f"there are two parameters named {token.text}", token)
-            params[param] = VAR(param, type)
+            with self.cursor.blaming(token):
+                params[param] = VAR(param, type)
         result = self._body(signature, ChainMap(dict(params)))
         live = set(postorder([result]))
+        start = self.cursor.tokens[signature.body - 1]
+        if len(live) > MAX_NODES:
+            raise self.cursor.error(f"@{name} has more than the limit of {MAX_NODES:,} nodes", start)
+        callees = {node.attrs["function"] for node in live if node.op is ops.call}
+        self.call_depths[name] = 1 + max((self.call_depths[callee] for callee in callees), default=0)
+        if self.call_depths[name] > MAX_NESTING:
+            raise self.cursor.error(f"calls are nested more than the limit of {MAX_NESTING} deep", start)
         kernels = tuple(kernel for kernel in self.kernels if kernel[-1] in live)
         function = Function(name, tuple(params.values()), result, kernels, tuple(signature.attrs.items()))
         self.functions[name] = function
@@ -213,11 +224,6 @@ class _Reader:
     def _postfix(self, scope: Scope) -> Expr | _Closure:
         cursor = self.cursor
         start = cursor.peek()
-        self.values_read += 1
-        if self.values_read > 8 * MAX_NODES:
-            raise cursor.error(
-                f"the program has more than {MAX_NODES:,} nodes once its functions are inlined"
-            )
         with cursor.blaming(start):
             value = self._primary(scope)
             while True:
@@ -280,16 +286,16 @@ class _Reader:
             )
         # A later binding of the same name must not change what the body means.
         used = self.cursor.tokens[signature.body : self.cursor.index]
-        names = {self.cursor.unquoted(token) for token in used if token.kind == "local"}
-        names |= {name.rsplit(".", parts)[0] for name in names for parts in range(1, name.count(".") + 1)}
-        return _Closure(signature, ChainMap({name: scope[name] for name in names if name in scope}))
+        names = [self.cursor.unquoted(token) for token in used if token.kind == "local"]
+        captured = {stem: scope[stem] for name in names for stem in _stems(name) if stem in scope}
+        called = [value for value in map(captured.get, names) if isinstance(value, _Closure)]
+        inlined = len(used) + sum(closure.inlined_tokens for closure in called)
+        return _Closure(signature, ChainMap(captured), len(used), inlined)
 
     def _lookup(self, token: Token, scope: Scope) -> Expr | _Closure:
         """A name may hold dots, so `%a.0` is a field only if nothing has that whole name."""
-        name = whole = self.cursor.unquoted(token)
-        while name not in scope and "." in name:
-            name = name.rpartition(".")[0]
-        if name not in scope:
+        whole = self.cursor.unquoted(token)
+        if (name := next((stem for stem in _stems(whole) if stem in scope), None)) is None:
             hint = suggestion(token.text, [f"%{known}" for known in list(scope)[-2000:]])
             raise EqsatError(f"{token.text} is not defined{hint}")
         if name == whole:
@@ -317,6 +323,11 @@ class _Reader:
     def _inline(self, closure: _Closure, arguments: list[Expr], token: Token) -> Expr:
         signature = closure.signature
         self._check_arguments(signature, arguments, token)
+        if self.tokens_read + closure.inlined_tokens > MAX_TOKENS:
+            raise EqsatError(
+                f"the program has more than the limit of {MAX_TOKENS:,} tokens once calls are inlined"
+            )
+        self.tokens_read += closure.tokens
         names = [self.cursor.unquoted(param) for param, _ in signature.params]
         before = len(self.kernels)
         result = self._body(signature, closure.scope.new_child(dict(zip(names, arguments, strict=True))))
@@ -378,6 +389,11 @@ class _Reader:
         return apply(
             ops.opaque, arguments, {"name": token.text, "type": type, "source": RelaySource(tuple(raw), kept)}
         )
+
+
+def _stems(name: str) -> list[str]:
+    """The name, and each shorter one that it could be a field of."""
+    return [name.rsplit(".", parts)[0] for parts in range(min(name.count("."), MAX_NESTING) + 1)]
 
 
 def _kernels(nodes: list[Expr]) -> list[tuple[Expr, ...]]:

@@ -8,13 +8,14 @@ import re
 from typing import Any
 
 from lowering.errors import suggestion
-from lowering.formats.relay.tokens import Cursor, Token
+from lowering.formats.relay.tokens import STRING, Cursor, Token
 from lowering.ir import dims, dtypes
 from lowering.ir.dims import Dim
 from lowering.ir.dtypes import Array, Number
 from lowering.ir.types import TensorType, TupleType, Type, UnknownType
 
 _NUMBER = re.compile(r"(inf|nan|.+?)(?:([fiu])(\d*))?")
+_BEFORE_SPAN = re.compile(rf"(?:{STRING}|(?! span=|\*/).)*+", re.DOTALL)
 _WORDS = {"True": True, "False": False, "None": None, "nullptr": None, "true": True, "false": False}
 _SUFFIXES = {"int16": "i16", "int32": "", "int64": "i64", "float16": "f16", "float32": "f", "float64": "f64"}
 
@@ -44,8 +45,10 @@ def spell_scalar(array: Array) -> str | None:
         return str(bool(array))
     if array.dtype.name not in _SUFFIXES or array != array:
         return None
-    digits = str(array[()]).removesuffix(".0")
-    return digits + _SUFFIXES[array.dtype.name]
+    digits = str(array[()])
+    if array.dtype.kind == "f" and dtypes.nearest(float(digits), array.dtype.name) != float(array):
+        digits = repr(float(array))  # reading rounds twice, to float64 first
+    return digits.removesuffix(".0") + _SUFFIXES[array.dtype.name]
 
 
 def read_value(cursor: Cursor) -> Any:
@@ -96,8 +99,9 @@ class TypeReader:
 
     def read_comment(self, cursor: Cursor, comment: Token) -> Type:
         start = comment.offset + comment.text.index("ty=") + 3
-        end = comment.offset + len(comment.text.partition(" span=")[0].removesuffix("*/"))
-        return self.read(Cursor(cursor.text, cursor.source, start, end))
+        spelled = _BEFORE_SPAN.match(cursor.text, start, comment.offset + len(comment.text))
+        assert spelled is not None
+        return self.read(Cursor(cursor.text, cursor.source, start, spelled.end()))
 
     @staticmethod
     def _dtype(cursor: Cursor, *also: str) -> str:
@@ -131,7 +135,7 @@ def _spell_dimension(dim: Dim, names: bool) -> str:
         return str(dim)
     if not names or dim.name is None or dim.name.startswith(dims.ANONYMOUS):
         return "?"
-    plain = dim.name.isidentifier() and dim.name != "Any" and not re.fullmatch(r"(inf|nan)f\d*", dim.name)
+    plain = re.fullmatch(r"(?!Any\Z|(inf|nan)f\d*\Z)[^\W\d]\w*", dim.name)
     return dim.name if plain else json.dumps(dim.name).replace("*/", "*\\/")
 
 

@@ -9,28 +9,38 @@ from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
 from lowering.errors import EqsatError, ParseError
-from lowering.limits import MAX_NESTING
+from lowering.limits import MAX_CODE_CHARACTERS, MAX_NESTING, MAX_NODES, MAX_TOKENS
 
 T = TypeVar("T")
-_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _TOKEN = re.compile(
     rf"""\s*+(?:
       (?P<type_comment>/\*\s*ty=.*?\*/)
     | (?P<comment>/\*.*?\*/ | //[^\n]* | \#(?!\[)[^\n]*)
     | (?P<metadata>\#\[metadata\])
     | (?P<header>\#\[version[^\]\n]*\])
-    | (?P<local>%(?:[\w.]+|{_STRING}))
-    | (?P<global>@(?:[\w.]+|{_STRING}))
+    | (?P<local>%(?:[\w.]+|{STRING}))
+    | (?P<global>@(?:[\w.]+|{STRING}))
     | (?P<field>(?<=[)\]/"])(?:\.\d+)+)
     | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?:[fiu]\d*)? | (?:inf|nan)f\d*\b)
     | (?P<name>[^\W\d][\w.]*)
-    | (?P<string>{_STRING})
+    | (?P<string>{STRING})
     | (?P<mark>->|[<>=!]=|/(?!\*)|[-+*<>=(){{}}\[\],;:?.|])
     | (?P<end>\Z)
     | (?P<stray>.)
     )""",
     re.VERBOSE | re.DOTALL,
 )
+_DEPTH_CHANGE = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+_TOO_DEEP = f"nested more than the limit of {MAX_NESTING} deep; bind inner values to names"
+_STRAYS = {
+    "/": "this comment is never closed",
+    '"': "this string is never closed",
+    **{
+        quote: f'a string takes straight double quotes ("), not {quote}'
+        for quote in "'\u2018\u2019\u201c\u201d"
+    },
+}
 
 
 class Token(NamedTuple):
@@ -48,12 +58,32 @@ class Cursor:
         self.type_comments: dict[int, Token] = {}
         self.index = 0
         self._depth = 0
-        for match in _TOKEN.finditer(text, start, len(text) if end is None else end):
+        if end is None:
+            self._refuse_oversized()
+        self._scan(start, len(text) if end is None else end)
+
+    def _refuse_oversized(self) -> None:
+        """What a glance shows, so that the refusal need not wait for millions of tokens."""
+        found = self.text.rfind("#[metadata]")
+        size, first = len(self.text) if found < 0 else found, Token("end", "", 0)
+        if size > MAX_CODE_CHARACTERS:
+            raise self.error(
+                f"the text before the metadata is over the limit of {MAX_CODE_CHARACTERS >> 20} MiB", first
+            )
+        if self.text.count(";", 0, size) > MAX_NODES:
+            raise self.error(f"the program has more than the limit of {MAX_NODES:,} bindings", first)
+
+    def _scan(self, start: int, end: int) -> None:
+        depth = 0
+        for match in _TOKEN.finditer(self.text, start, end):
             kind = str(match.lastgroup)
             token = Token(kind, match[kind], match.start(kind))
             if kind == "stray":
-                unclosed = {"/": "this comment is never closed", '"': "this string is never closed"}
-                raise self.error(unclosed.get(token.text, f"unexpected character {token.text!r}"), token)
+                raise self.error(_STRAYS.get(token.text, f"unexpected character {token.text!r}"), token)
+            if (depth := depth + _DEPTH_CHANGE.get(token.text, 0)) > MAX_NESTING:
+                raise self.error(_TOO_DEEP, token)
+            if len(self.tokens) > MAX_TOKENS:
+                raise self.error(f"the program has more than the limit of {MAX_TOKENS:,} tokens", token)
             if kind == "type_comment":
                 self.type_comments.setdefault(len(self.tokens), token)
             elif kind in ("metadata", "end"):
@@ -99,7 +129,7 @@ class Cursor:
         depth = 0
         while depth or self.peek().text not in stops:
             token = self.peek()
-            depth += (token.text in ("(", "[", "{")) - (token.text in (")", "]", "}"))
+            depth += _DEPTH_CHANGE.get(token.text, 0)
             if token.kind == "end" or depth < 0:
                 raise self.unexpected(" or ".join(map(repr, stops)))
             self.next()
@@ -116,7 +146,7 @@ class Cursor:
     def nested(self) -> Iterator[None]:
         self._depth += 1
         if self._depth > MAX_NESTING:
-            raise self.error(f"nested more than {MAX_NESTING} deep; bind inner values to names")
+            raise self.error(_TOO_DEEP)
         yield
         self._depth -= 1
 
@@ -137,6 +167,8 @@ class Cursor:
             raise
         except EqsatError as error:
             raise self.error(str(error), token) from None
+        except RecursionError:  # the caller's own stack may be deep already
+            raise self.error("nested too deeply; bind inner values to names", token) from None
 
     def unexpected(self, wanted: str) -> ParseError:
         token = self.peek()

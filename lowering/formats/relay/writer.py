@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Mapping
 
 from lowering import ops
@@ -31,6 +32,7 @@ class _FunctionWriter:
     def __init__(self, function: Function, table: MetadataWriter, strict: bool) -> None:
         self.function, self.table, self.strict = function, table, strict
         self.names = {param: f"%{spell_name(name)}" for name, param in function.inputs.items()}
+        self.dotted = {f"%{name}" for name in function.inputs if "." in name}
         taken = set(self.names.values())
         self.fresh = (name for i in itertools.count() if (name := f"%{i}") not in taken)
         self.lines: list[str] = []
@@ -90,11 +92,15 @@ class _FunctionWriter:
         if node.op is ops.tuple_:
             return spell_tuple(operands)
         if node.op is ops.field:
-            return f"{operands[0]}.{node.attrs['index']}"
+            spelled = f"{operands[0]}.{node.attrs['index']}"
+            # An input of that whole name would be read in the field's place.
+            return f"({operands[0]}).{node.attrs['index']}" if spelled in self.dotted else spelled
         if node.op is ops.call:
             return f"@{spell_name(node.attrs['function'])}({', '.join(operands)})"
         if "source" in node.attrs:
-            return f"{node.attrs.get('name', node.op.name)}({', '.join([*operands, *self._source_attributes(node)])})"
+            name = node.attrs.get("name", node.op.name)
+            spelled = name if re.fullmatch(r"[^\W\d][\w.]*", name) else spell_value(name)
+            return f"{spelled}({', '.join([*operands, *self._source_attributes(node)])})"
         arguments = [
             item if isinstance(item, str) else self._bind(spell_tuple(item), indent)
             for item in grouped(node.op, operands)
