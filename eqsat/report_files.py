@@ -1,15 +1,70 @@
-"""Reports on disk."""
+"""Reports on disk: JSON, which can be read back, and one page of HTML."""
 
 from __future__ import annotations
 
+import dataclasses
+import json
+import sys
+import types
+import typing
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from eqsat.report import FORMAT, VERSION, Report
+from eqsat.views import result_page
 from lowering import files
+from lowering.errors import EqsatError, ParseError
 
 if TYPE_CHECKING:
     from eqsat.optimizer import Result
 
 
-def save_report(result: Result, path: Path) -> None:
-    files.write_text(path, result.report.to_json())
+def is_page(path: Path) -> bool:
+    return path.suffix.lower() in (".html", ".htm")
+
+
+def report_text(result: Result, path: Path) -> str:
+    """HTML if the name says so, and otherwise JSON."""
+    return result_page(result) if is_page(path) else result.report.to_json()
+
+
+def read_report(path: Path) -> Report:
+    """Fields that this version does not know are ignored: adding one does not raise the format's version."""
+    text = files.read_text(path)
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ParseError(str(path), error.lineno, error.colno, f"this is not JSON: {error.msg}") from None
+    except (RecursionError, ValueError):
+        document = None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise EqsatError(f'{path} is not a report: it has no "format": "{FORMAT}"')
+    if document.get("version") != VERSION:
+        raise EqsatError(
+            f"{path} is a report of version {document.get('version')!r:.20}; this reads {VERSION}"
+        )
+    report: Report = _decoded(document, Report, f"{path}: report")
+    return report
+
+
+def _decoded(value: Any, hint: Any, place: str) -> Any:
+    """A JSON value as the type that a field declares, so that a new field needs no code here."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is types.UnionType:  # an optional field
+        return None if value is None else _decoded(value, arguments[0], place)
+    if origin is tuple and isinstance(value, list):
+        return tuple(_decoded(item, arguments[0], f"{place}[{i}]") for i, item in enumerate(value))
+    if origin is Mapping and isinstance(value, dict):
+        return {key: _decoded(item, arguments[1], f"{place}.{key}") for key, item in value.items()}
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint) and isinstance(value, dict):
+        hints = typing.get_type_hints(hint)
+        for field in dataclasses.fields(hint):
+            if field.name not in value and field.default is field.default_factory is dataclasses.MISSING:
+                raise EqsatError(f"{place}.{field.name} is missing")
+        return hint(**{k: _decoded(v, hints[k], f"{place}.{k}") for k, v in value.items() if k in hints})
+    if type(value) in (int, float) and not abs(value) <= sys.float_info.max:
+        raise EqsatError(f"{place} is not a finite number")
+    if hint is Any or type(value) is hint or (hint is float and type(value) is int):
+        return value
+    raise EqsatError(f"{place} cannot be {json.dumps(value):.40}")

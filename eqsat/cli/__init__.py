@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import importlib.util
+import io
 import os
 import sys
 from importlib import metadata
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
-from lowering.errors import EqsatError
+from eqsat.cli.interrupts import Stopped, stop_on_signals
+from lowering.errors import EqsatError, printable
 
 COMMANDS = ("optimize", "run", "verify", "compare", "calibrate", "show", "rules")
-BAD_INPUT, INTERRUPTED = 2, 130
+BAD_INPUT = 2
+BROKEN_PIPE = 141  # as if by SIGPIPE
 
 
 def _print_version(wanted: bool) -> None:
@@ -49,12 +52,41 @@ def _app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Without arguments this is the whole process, and takes charge of its signals and streams."""
     try:
-        _app()(arguments, prog_name="eqsat")
-    except (EqsatError, MemoryError) as error:
-        print(f"error: {error if isinstance(error, EqsatError) else 'out of memory'}", file=sys.stderr)
-        sys.exit(BAD_INPUT)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # nobody is left to flush to
-    except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
+        if arguments is None:
+            stop_on_signals()
+            _use_utf8()
+        try:
+            _app()(arguments, prog_name="eqsat")
+        except SystemExit as exit:
+            if isinstance(
+                exit.__context__, BrokenPipeError
+            ):  # typer and rich exit 1, which means a difference
+                raise exit.__context__ from None
+            sys.stdout.flush()  # a failure here must still be ours to report
+            raise
+    except EqsatError as error:
+        _fail(str(error))
+    except MemoryError:
+        _fail("out of memory")
+    except OSError as error:  # outside any file that the user named: standard output, or scratch space
+        if arguments is None:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the last flush fails too
+        if isinstance(error, BrokenPipeError):
+            sys.exit(BROKEN_PIPE)
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+    except Stopped as stop:
+        os._exit(stop.status)  # freeing a large e-graph takes seconds
+
+
+def _use_utf8() -> None:
+    """Relay text and DOT are UTF-8 whatever the locale, and no name can make a message unprintable."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def _fail(message: str) -> NoReturn:
+    print("error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    sys.exit(BAD_INPUT)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +17,7 @@ from lowering.errors import EqsatError
 from lowering.formats.relay import read_relay
 from lowering.ir.dtypes import Array
 from lowering.ir.program import Program
+from lowering.limits import MAX_RUN_BYTES
 
 STANDARD_STREAM = "-"
 ProgramFile = Annotated[
@@ -26,15 +28,21 @@ ProgramFile = Annotated[
 
 def read_program(path: Path) -> Program:
     if str(path) == STANDARD_STREAM:
-        return read_relay(files.read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>")
+        if sys.stdin is None:
+            raise EqsatError("cannot read <stdin>: it is closed")
+        with files.os_errors("read", "<stdin>"):
+            return read_relay(files.read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>")
     return api.load(path)
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
     try:
-        with files.os_errors("read", path), np.load(path) as archive:
+        with files.os_errors("read", path), path.open("rb") as stream, np.load(stream) as archive:
+            # A small archive can unpack to any size.
+            if sum(member.file_size for member in archive.zip.infolist()) > MAX_RUN_BYTES:
+                raise EqsatError(f"{path} unpacks to more than the limit of {MAX_RUN_BYTES >> 30} GiB")
             return dict(archive)
     except EqsatError:
         raise
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+    except (ValueError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
         raise EqsatError(f"{path} is not an .npz file of arrays named after the inputs") from None

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,8 +18,9 @@ from eqsat.cli.flags import with_optimizer_flags
 from eqsat.cli.inputs import STANDARD_STREAM, ProgramFile, read_arrays, read_program
 from eqsat.optimizer import optimize_program
 from eqsat.options import Options
-from eqsat.report_files import save_report
+from eqsat.report_files import report_text
 from eqsat.requirements import with_mode
+from lowering import files
 from lowering.errors import EqsatError
 from lowering.formats import onnx
 from lowering.formats.relay import write_relay
@@ -50,8 +53,11 @@ def optimize(
     options: dict[str, Any],
 ) -> None:
     """Optimize a program."""
-    to_stream = output is None or str(output) == STANDARD_STREAM
-    _expect_writable([path for path in (None if to_stream else output, report) if path is not None])
+    target = None if str(output) == STANDARD_STREAM else output
+    written = [path for path in (target, report) if path is not None]
+    _expect_writable(written)
+    if report is not None and os.path.realpath(report) == os.path.realpath(file):
+        raise EqsatError(f"the report would replace the input, {file}")
     arrays = None if inputs is None else read_arrays(inputs)
     with display.progress() as progress:
         program, checked = api.prepared(read_program(file), options)
@@ -60,7 +66,7 @@ def optimize(
         if check:
             progress("checking")
         found = _differences(program, result.program, checked, arrays) if check else []
-    prints_program = to_stream and (output is not None or not onnx.is_onnx(program))
+    prints_program = target is None and (output is not None or not onnx.is_onnx(program))
     out = display.console(stderr=prints_program)
     display.print_summary(result.report, out)
     if found:
@@ -68,24 +74,28 @@ def optimize(
         raise typer.Exit(1)
     if check:
         out.print("check passed")
+    with ExitStack() as pending:
+        if report is not None:  # written first and put in place last, so that a failure changes neither file
+            stream = pending.enter_context(files.replacing(report))
+            stream.write(report_text(result, report).encode())
+            stream.flush()
+        if target is not None:
+            api.save(result.program, target, fused=fused)
     if prints_program:
         sys.stdout.write(write_relay(result.program, fused=fused))
-    elif output is not None:
-        api.save(result.program, output, fused=fused)
-        out.print(f"wrote {output}")
-    if report is not None:
-        save_report(result, report)
+    for path in written:
+        out.print(f"wrote {path}")
 
 
 def _expect_writable(paths: list[Path]) -> None:
     """Finds the usual mistakes before the work, and before one output is written without the other."""
-    if len({path.resolve() for path in paths}) < len(paths):
+    if len(set(map(os.path.realpath, paths))) < len(paths):
         raise EqsatError(f"the program and the report cannot both go to {paths[0]}")
     for path in paths:
-        if path.is_dir() or not path.resolve().parent.is_dir():
-            raise EqsatError(
-                f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}"
-            )
+        if os.path.isdir(path):
+            raise EqsatError(f"cannot write {path}: it is a folder")
+        if not os.path.isdir(os.path.dirname(os.path.realpath(path))):
+            raise EqsatError(f"cannot write {path}: its folder does not exist")
 
 
 def _differences(
