@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -53,12 +54,12 @@ def saturate(
     # Exact rules go first, so that a range that they rely on is pinned before a rounding rule can widen it.
     ordered = sorted(rules, key=lambda rule: not rule.exact or rule.unspecified)
     patterns = [(rule, pattern) for rule in ordered for pattern in rule.patterns]
-    with tempfile.TemporaryDirectory(prefix="eqsat-") as folder:
-        engine = Engine([pattern for _, pattern in patterns], Path(folder))
-        with np.errstate(
-            all="ignore"
-        ):  # guards compute with constants that may overflow, and check the result
-            return _Search(EGraph(function, engine, context), patterns).run(budget, progress)
+    with (
+        tempfile.TemporaryDirectory(prefix="eqsat-") as folder,
+        closing(Engine([pattern for _, pattern in patterns], Path(folder))) as engine,
+        np.errstate(all="ignore"),  # guards compute with constants that may overflow, and check the result
+    ):
+        return _Search(EGraph(function, engine, context), patterns).run(budget, progress)
 
 
 class _Search:

@@ -188,6 +188,8 @@ def hoist_transform_through_sum(root: Term, node: Term) -> Expr:
 def sink_transform_through_squeeze(root: Term, moved: Term, x: Term) -> Expr:
     """Axes of extent 1 can be dropped or added before a change of layout."""
     back = _change(moved).inverse
+    # The reshape that this rule adds has more axes, and would match again without end.
+    require(root.eclass.id < root.graph.input_terms, "the value is not one of the input's")
     require(layouts.is_plain(back.source) and not x.is_constant, "the operator already works on blocks")
     before, after = ([i for i, dim in enumerate(y.shape) if dim != 1] for y in (moved, root))
     require([moved.shape[i] for i in before] == [root.shape[i] for i in after], "a longer axis changes")

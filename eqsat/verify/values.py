@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from eqsat.rules.guards import constant
+from lowering.errors import expect
 from lowering.ir import dims, dtypes, ranges
 from lowering.ir.dims import Shape
 from lowering.ir.dtypes import Array, Number
@@ -96,6 +97,9 @@ class Values:
         return dtypes.nearest(number, dtype) if number == number else self.number(dtype)
 
     def input(self, shape: Shape, dtype: str) -> Expr:
+        expect(
+            all(isinstance(dim, int) or dim.name for dim in shape), "an input's size is a number or a symbol"
+        )
         self._inputs += 1
         name = f"x{self._inputs}"
         if self.chance(0.5):

@@ -62,6 +62,10 @@ class Engine:
         self._rows["NewTag"].extend((tag, term) for tag in self._tags_of[op])
         self._rows["NewOperand"].extend((term, i, operand) for i, operand in enumerate(operands))
 
+    def close(self) -> None:
+        """egglog's e-graph must be freed by the thread that made it, so it cannot wait for the collector."""
+        del self._egglog
+
     def union(self, a: int, b: int) -> None:
         self._rows["NewUnion"].append((a, b))
 

@@ -113,8 +113,10 @@ class EGraph:
             return known
         constant = None
         if (value := self.folded_value(node, operands)) is not None:
+            count = len(self.terms)
             constant = self._memo[key] = self._add(value, ())
-            self.folded.add(constant)
+            if reason is None or constant.id >= count:
+                self.folded.add(constant)
             # A fill or an upcast is smaller than its result, so it stays a choice beside the constant.
             if self._growth(node) <= 0 or not (reason is None or self.context.admits(node)):
                 return constant

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from lowering.egraph.graph import EGraph
+from lowering.egraph.terms import EClass, Term
 from lowering.ir.attrs import Attrs
 from lowering.ir.expr import CONST, VAR, Expr
 from lowering.ir.operator import Kind, Operator, Work
@@ -79,18 +80,17 @@ def snapshot_of_egraph(graph: EGraph, function: Function, view: Viewpoint) -> Sn
     def key(term: Any) -> Hashable:
         return term.head, *(operand.eclass.id for operand in term.operands)
 
-    needed, pending = {graph.root.eclass}, [graph.root.eclass]
+    members_of: dict[EClass, list[Term]] = {}
+    pending = [graph.root.eclass]
     for eclass in pending:
-        fresh = {operand.eclass for term in eclass.members for operand in term.operands} - needed
-        needed |= fresh
-        pending += fresh
-    classes = []
-    for eclass in sorted(needed, key=lambda eclass: eclass.id):
-        distinct: dict[Hashable, Expr] = {}
-        for term in sorted(eclass.members, key=lambda term: term.id):
-            if not any(operand.same(term) for operand in term.operands):
-                distinct.setdefault(key(term), term)
-        classes.append(list(distinct.values()))
+        if eclass not in members_of:
+            distinct: dict[Hashable, Term] = {}
+            for term in sorted(eclass.members, key=lambda term: term.id):
+                if not any(operand.same(term) for operand in term.operands):
+                    distinct.setdefault(key(term), term)
+            members_of[eclass] = list(distinct.values())
+            pending += [operand.eclass for term in distinct.values() for operand in term.operands]
+    classes = [members_of[eclass] for eclass in sorted(members_of, key=lambda eclass: eclass.id)]
 
     def class_key(term: Any) -> Hashable:
         return term.eclass.id

@@ -1,0 +1,143 @@
+"""The extractor against a search that shares none of its code."""
+
+import functools
+import itertools
+import math
+import random
+
+import pytest
+
+import eqsat
+from eqsat.cost.protocol import Kernel
+from eqsat.cost.roofline import Roofline
+from eqsat.cost.traffic import Traffic
+from eqsat.extract import extract
+from eqsat.extract.components import components
+from lowering import ops
+from lowering.egraph.snapshot import Node, Snapshot, Value
+from lowering.ir.attrs import Attrs
+from lowering.ir.expr import Expr
+from lowering.ir.types import TensorType, TupleType, byte_size
+
+OPERATORS = [
+    ops.exp,
+    ops.relu,
+    ops.relu,
+    ops.add,
+    ops.add,
+    ops.transpose,
+    ops.sum_,
+    ops.dense,
+    ops.layer_norm,
+]
+SEEDS = range(150)
+
+
+def random_egraph(seed):
+    """Classes with one or two nodes. A second node may read later classes, which makes cycles."""
+    rng = random.Random(seed)
+    values = []
+
+    def add_value(type, source=None):
+        values.append(Value(len(values), type, 1 << 16, byte_size(type), source))
+        return values[-1]
+
+    def add_node(value, op, operands, is_input):
+        expr = Expr(op, (), Attrs(), value.type)
+        work = {rng.choice(["simple", "exp"]): 1}
+        value.nodes.append(Node(expr, op, Attrs(), op.kind, value, tuple(operands), work, is_input))
+        for operand in set(operands):
+            operand.uses += is_input
+
+    def some_type():
+        return TensorType((1 << 16,), rng.choice(["int8", "float16", "float32"]))
+
+    for name in "xy":
+        add_value(type := some_type(), eqsat.var(name, type.shape, type.dtype))
+    for _ in range(rng.randint(3, 7)):
+        op, earlier = rng.choice(OPERATORS), values[-4:]
+        add_node(add_value(some_type()), op, rng.choices(earlier, k=min(op.arity, 2)), True)
+    for value in values[2:]:
+        if rng.random() < 0.5:
+            op = rng.choice(OPERATORS)
+            add_node(value, op, rng.choices([v for v in values if v is not value], k=min(op.arity, 2)), False)
+    outputs = [values[-1], *rng.sample(values[2:-1], rng.randint(0, 2))]
+    add_node(root := add_value(TupleType(())), ops.tuple_, outputs, True)
+    return Snapshot(values, root, {}, {}), outputs
+
+
+def kernels_of(root, values, model):
+    """The cheapest legal kernel for each set of inputs, from every assignment of a node or none to each class."""
+    best = {}
+    for picks in itertools.product(
+        *(value.nodes if value is root else [None, *value.nodes] for value in values)
+    ):
+        body = {node.value: node for node in picks if node}
+        order = components([root], lambda value, body=body: [x for x in body[value].operands if x in body])
+        if len(order) != len(body):
+            continue  # a cycle, or a node that the root does not need
+        states = {}
+        for (value,) in order:
+            states[value] = model.fuse(body[value], [states.get(x) for x in body[value].operands])
+            if states[value] is None:
+                break
+        else:
+            inputs = frozenset(x for node in body.values() for x in node.operands if x not in body)
+            cost = model.cost(Kernel([body[value] for (value,) in order], list(inputs)))
+            best[inputs] = min(cost, best.get(inputs, math.inf))
+    return best
+
+
+@functools.cache
+def best_cost(seed, model):
+    """Stores values one after another, in every order."""
+    snapshot, outputs = random_egraph(seed)
+    values = snapshot.values[2:-1]
+    kernels = {value: kernels_of(value, values, model()) for value in values}
+
+    @functools.cache
+    def remaining(stored):
+        if stored.issuperset(outputs):
+            return 0
+        steps = (
+            (v, cost)
+            for v in values
+            if v not in stored
+            for inputs, cost in kernels[v].items()
+            if inputs <= stored
+        )
+        return min((cost + remaining(stored | {value}) for value, cost in steps), default=math.inf)
+
+    return remaining(frozenset(snapshot.values[:2]))
+
+
+def extracted(seed, model, **options):
+    return extract(random_egraph(seed)[0], model(), **options)
+
+
+def cost(extraction):
+    return sum(kernel.cost for kernel in extraction.kernels)
+
+
+@pytest.mark.parametrize("model", [Traffic, Roofline])
+def test_without_pruning_the_plan_is_the_best(model):
+    for seed in SEEDS:
+        found = extracted(seed, model, prune=False)
+        assert cost(found) == pytest.approx(best_cost(seed, model), rel=1e-9), seed
+        assert found.bound <= cost(found) * (1 + 1e-9), seed
+
+
+@pytest.mark.parametrize("model", [Traffic, Roofline])
+def test_the_defaults_are_within_two_percent_on_average(model):
+    ratios = [cost(extracted(seed, model)) / best_cost(seed, model) for seed in SEEDS]
+    assert min(ratios) >= 1 - 1e-9
+    assert sum(ratios) / len(ratios) <= 1.02
+
+
+def test_each_extractor_is_at_least_as_good_as_the_one_before():
+    costs = [
+        [cost(extracted(s, Traffic, extractor=e)) for s in SEEDS]
+        for e in ("greedy", "local-search", "solver")
+    ]
+    assert all(greedy >= local >= solver for greedy, local, solver in zip(*costs, strict=True))
+    assert sum(costs[0]) > sum(costs[2])

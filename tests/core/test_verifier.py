@@ -1,0 +1,182 @@
+"""The verifier must fail wrong rules, and users must be able to bring their own."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+import pytest
+
+import eqsat
+import eqsat.verify
+from eqsat import ops, require, rule, verify_rule
+from eqsat.cli import main
+from eqsat.rules import builtin_rules, casts, clips
+from eqsat.verify.range_rules import operators_with_ranges, verify_range_rule
+from eqsat.verify.values import edge_values
+from lowering import ops as records
+from lowering.evaluate import evaluate
+from lowering.ir import dtypes
+from lowering.ir.ranges import Range
+
+
+@rule("cast(inner := cast(x))", exact=True)
+def any_casts_collapse(root, inner, x):
+    require(dtypes.width(inner.dtype) >= dtypes.width(x.dtype), "the inner cast narrows")
+    return ops.cast(x, root.dtype)
+
+
+@rule("cast(cast(clipped := clip(x)))", exact=True)
+def clipped_values_survive_any_cast(root, clipped):
+    require(root.dtype == clipped.dtype and clipped.range.within(0, 255), "the clip is too wide")
+    return clipped
+
+
+@rule("add(x, zero := const())", exact=True)
+def zero_is_neutral(x, zero):
+    require(zero.range.only == 0, "not 0")
+    return x
+
+
+@rule("add(add(x, a := const()), b := const())", exact=False)
+def constants_always_combine(x, a, b):
+    require(x.dtype == "float32" and a.range.finite and b.range.finite, "not finite float32")
+    return x + (a + b)
+
+
+@rule("multiply(add(x, a := const()), b := const())", exact=False)
+def half_floats_distribute(x, a, b):
+    require(x.dtype == "float16", "not float16")
+    return x * b + a * b
+
+
+@rule("argmax(dequantize(x))", exact=True)
+def any_dequantize_keeps_order(root, x):
+    return root.rebuilt(x)
+
+
+@rule("max_pool2d(padded := pad(x, const()))", exact=True)
+def any_pad_joins_a_max_pool(root, padded, x):
+    (_, _, *widths), plain = padded.attrs["pad_width"], root.attrs["layout"] == "NCHW"
+    require(plain and min(map(min, widths)) >= 0 and not any(root.attrs["padding"]), "not a spatial pad")
+    return root.rebuilt(x, padding=[width[side] for side in (0, 1) for width in widths])
+
+
+PLANTED = [
+    any_casts_collapse,
+    clipped_values_survive_any_cast,
+    zero_is_neutral,
+    half_floats_distribute,
+    any_dequantize_keeps_order,
+    any_pad_joins_a_max_pool,
+    dataclasses.replace(constants_always_combine, examples=(lambda rng: eqsat.var("x", 8) + 1e8 + -1e8,)),
+]
+
+
+@pytest.mark.parametrize("wrong", PLANTED, ids=lambda wrong: wrong.name)
+def test_a_planted_rule_fails(wrong):
+    assert " -> " in verify_rule(wrong).failure
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [(clips, "drop_clip_within_range"), (casts, "collapse_lossless_cast"), (casts, "pad_before_cast")],
+)
+def test_a_real_rule_fails_without_its_guards(module, name, monkeypatch):
+    monkeypatch.setattr(module, "require", lambda condition, otherwise: None)
+    assert " -> " in verify_rule(builtin_rules()[name], thorough=False).failure
+
+
+def test_a_rule_that_never_fires_fails():
+    @rule("relu(x)", exact=True)
+    def never(x):
+        require(x.rank > 9, "the rank is too low")
+        return x
+
+    assert "no instance" in verify_rule(never, thorough=False).failure
+
+
+@pytest.mark.parametrize(("dtype", "needs"), [("int16", None), ("int32", "z3"), ("float32", "z3")])
+def test_one_wrong_value_is_found(dtype, needs):
+    if needs:
+        pytest.importorskip(needs)
+
+    @rule("relu(x)", exact=True)
+    def wrong_once(root, x):
+        require(x.dtype == dtype, "another dtype")
+        return ops.where(x - 12345, root, x - x)
+
+    assert verify_rule(wrong_once, thorough=False).passed
+    assert "differs where" in verify_rule(wrong_once).failure or "= 12345" in verify_rule(wrong_once).failure
+
+
+def test_the_command_says_what_it_left_out_without_z3(monkeypatch, capsys):
+    monkeypatch.setattr(eqsat.verify, "has_z3", lambda: False)
+    with pytest.raises(SystemExit) as stop:
+        main(["rules", "--verify", "cancel_negations"])
+    assert stop.value.code == 0
+    assert "proofs were left out for: cancel_negations" in capsys.readouterr().out
+
+
+def test_z3_encodings_agree_with_the_reference():
+    z3 = pytest.importorskip("z3")
+    from eqsat.verify import smt
+
+    checked = set()
+    rng = np.random.default_rng(0)
+    for op, dtype in itertools.product(smt.ENCODINGS, dtypes.DTYPES):
+        variants = {records.cast: [(d,) for d in dtypes.DTYPES], records.clip: [(-0.5, 6), (3, 1)]}.get(
+            op, [()]
+        )
+        for attrs, _ in itertools.product(variants, range(4)):
+            edges = edge_values(dtype)
+            operands = [
+                eqsat.const(np.array(edges[i], object).item(), dtype)
+                for i in rng.integers(len(edges), size=op.arity)
+            ]
+            try:
+                node = op(*operands, *attrs)
+                term, specified = smt.encode(node, {})
+            except (eqsat.EqsatError, smt.Undecided):
+                continue
+            if z3.is_true(z3.simplify(specified)):
+                want = smt.literal(dtypes.widened(evaluate([node], {})[node]).item(), node.dtype)
+                assert z3.is_true(z3.simplify(term == want)), (
+                    op,
+                    dtype,
+                    attrs,
+                    [x.attrs["value"].array() for x in operands],
+                )
+                checked.add(op)
+    assert checked == set(smt.ENCODINGS)
+
+
+@pytest.mark.parametrize("op", operators_with_ranges(), ids=str)
+def test_range_rules_hold(op):
+    assert verify_range_rule(op).failure is None
+
+
+def test_a_range_rule_that_forgets_wrapping_fails(monkeypatch):
+    def unwrapped(node, a, b):
+        return Range(a.low + b.low, a.high + b.high, True, minus_zero=True)
+
+    monkeypatch.setitem(vars(records.add), "bounds", unwrapped)
+    assert "lies outside" in verify_range_rule(records.add).failure
+
+
+def test_a_users_rule_runs_and_is_reported():
+    @rule("abs(negative(x))", exact=True)
+    def abs_of_negative(x):
+        """A sign does not matter to a magnitude."""
+        return ops.abs(x)
+
+    assert verify_rule(abs_of_negative, thorough=False).passed
+    report = eqsat.optimize(abs(-eqsat.var("x", 8)), rules=[abs_of_negative]).report
+    assert [(use.name, use.reason) for use in report.rules] == [("abs_of_negative", abs_of_negative.reason)]
+    assert report.after.operator_counts == {"abs": 1}
+
+
+def test_a_bad_pattern_is_explained():
+    with pytest.raises(eqsat.EqsatError, match="unknown operator 'rleu'; did you mean 'relu'"):
+        rule("rleu(x)", exact=True)(lambda x: x)
+    with pytest.raises(eqsat.EqsatError, match="does not name 'y'"):
+        rule("relu(x)", exact=True)(lambda y: y)
