@@ -182,6 +182,11 @@ def _spread(node: View, inferred: Type) -> Sequence[Size]:
     return shape if node.get("auto_pad") == "NOTSET" else [*shape[:2], *[None] * (len(shape) - 2)]
 
 
+def _spectrum(node: View, inferred: Type) -> Sequence[Size]:
+    """ONNX infers no rank for a signal of symbolic length."""
+    return inferred.shape if isinstance(inferred, TensorType) else [*node.x.shape[:1], None, None, 2]
+
+
 _RULES: dict[str, Callable[[View, Type], Sequence[Size]]] = {
     "ConstantOfShape": lambda node, inferred: node.vector(0),
     "ConvTranspose": _spread,
@@ -191,6 +196,7 @@ _RULES: dict[str, Callable[[View, Type], Sequence[Size]]] = {
     "Range": _range,
     "Reshape": _reshaped,
     "Slice": _sliced,
+    "STFT": _spectrum,
     "Tile": _tiled,
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _pooled),
     **dict.fromkeys(("Resize", "Upsample"), _resized),
