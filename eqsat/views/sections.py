@@ -56,6 +56,7 @@ def programs(before: Program, after: Program, max_lines: int) -> str:
 def details(report: Report) -> list[tuple[str, str]]:
     """Each part that has something to say, with its title."""
     parts = {
+        "Measured latency": _measured,
         "Rules": _rules,
         "Promises": _promises,
         "Recomputed values": _duplicates,
@@ -135,10 +136,30 @@ def _kernels(report: Report) -> str:
     show = {"traffic": in_bytes, "roofline": in_time}.get(report.cost_model, "{:,.6g}".format)
     most = max((kernel.cost for kernel in report.kernels), default=0)
     rows = [
-        [f"@{k.function}", _chain(k.operators), k.type, in_bytes(k.traffic), show(k.cost), bar(k.cost, most)]
-        for k in report.kernels
+        [
+            f"@{k.function}",
+            _chain(k.operators),
+            k.type,
+            n,
+            in_bytes(k.traffic),
+            show(k.cost),
+            bar(k.cost, most),
+        ]
+        for k, n in Counter(report.kernels).items()
     ]
-    return table(["function", "operators", "result", ">traffic", ">cost", ""], rows) if rows else ""
+    header = ["function", "operators", "result", ">kernels", ">traffic each", ">cost each", ""]
+    return table(header, rows) if rows else ""
+
+
+def _measured(report: Report) -> str:
+    if (measured := getattr(report, "measured", None)) is None:
+        return ""
+    rows = [
+        [each.name, in_time(each.median_ns), f"{each.speedup:.3f}x", f"{each.low:.3f} to {each.high:.3f}"]
+        for each in measured.candidates
+    ]
+    intro = f"Chosen: {measured.chosen}. Threads: {measured.threads}. Noise: {measured.noise:.1%}."
+    return note(intro) + table(["candidate", ">median", ">speedup over the original", ">interval"], rows)
 
 
 def _growth(report: Report) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ CONST = Operator(
 )  # fmt: skip
 
 
-def _binary(name: str, *, reflected: bool = False) -> Any:
+def _binary(name: str, *, reflected: bool = False) -> Callable[[Expr, Any], Expr]:
     def method(self: Expr, other: Any) -> Expr:
         return _operator(name)(other, self) if reflected else _operator(name)(self, other)
 

@@ -71,7 +71,7 @@ class Function:
             return _UNNAMED.sub(lambda size: f"?{unnamed.setdefault(size[0], len(unnamed))}", str(node.type))
 
         index: dict[Expr, Any] = {}
-        rows = []
+        rows: list[tuple[Any, ...]] = []
         for node in self.nodes:
             if node.op.name == "const":
                 index[node] = node.attrs

@@ -10,6 +10,8 @@ from command_line import command, finished, process, saved
 
 import eqsat
 from lowering import limits
+from lowering.ir.expr import CONST
+from lowering.ir.types import byte_size
 
 CAPPED = """
 import resource
@@ -90,10 +92,12 @@ def test_nesting_and_length_within_the_limits_are_read() -> None:
     assert eqsat.run(eqsat.parse(deep), {"x": [0]})[0].tolist() == [60]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on address space")
-def test_a_constant_too_large_to_fold_is_left_for_run_time(tmp_path: Path) -> None:
-    path = saved(tmp_path, chain('ones(shape=[1], dtype="float32")', "tile(%v, reps=[7])", 16, "%x + %v"))
-    status, out, err = finished(process(CAPPED, "optimize", path))
-    assert status == 0, err
-    assert eqsat.parse(out).function().result.shape == (7**16,)
-    assert len(out) < 1 << 20
+@pytest.mark.parametrize("step", ["tile(%v, reps=[2])", "concatenate((%v, %v))"])
+def test_a_constant_too_large_to_fold_is_left_for_run_time(
+    step: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr("lowering.egraph.graph.MAX_FOLDED_BYTES", 1 << 16)
+    program = eqsat.parse(chain('ones(shape=[1], dtype="float32")', step, 20, "%x + %v"))
+    nodes = eqsat.optimize(program).program.function().nodes
+    assert max(byte_size(node.type) for node in nodes if node.op is CONST) <= 1 << 16
+    assert nodes[-1].shape == (1 << 20,)

@@ -86,7 +86,8 @@ def test_a_large_program_is_listed_and_cut_short() -> None:
 
 
 def test_long_tables_are_folded_and_bounded(result: eqsat.Result) -> None:
-    page = Page(report_page(replace(result.report, kernels=result.report.kernels[:1] * 4000)))
+    kernels = tuple(replace(result.report.kernels[0], cost=4000 - i // 2) for i in range(8000))
+    page = Page(report_page(replace(result.report, kernels=kernels)))
     assert "3,985 more" in page.text
     assert page.tags["tr"] < 600
 
