@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 import eqsat
 from benchmarks.tvm_baseline import tvm_pipeline_plan
 from benchmarks.workloads import Workload
@@ -27,6 +25,7 @@ from lowering.ir.dtypes import Array
 from lowering.ir.program import Program
 
 DEFAULT, UNFUSED, TVM, CALIBRATED = "default", "unfused", "tvm", "calibrated"
+_PIECE = 1 << 14
 _MOSTLY = 0.75  # of a memory-bound plan's predicted time is in kernels that wait for memory
 
 
@@ -125,7 +124,14 @@ def check(
 
 
 def _differences(got: Sequence[Array], wanted: Sequence[Array]) -> list[str]:
-    equal = len(got) == len(wanted) and all(
-        a.dtype == b.dtype and np.array_equal(a, b) for a, b in zip(got, wanted, strict=True)
-    )
-    return [] if equal else differences(got, wanted, exact=False)
+    """Whole arrays are compared only to describe a fault; pieces that fit in the cache are much quicker."""
+    alike = [(x.shape, x.dtype) for x in got] == [(x.shape, x.dtype) for x in wanted]
+    if alike and all(map(_close, got, wanted)):
+        return []
+    return differences(got, wanted, exact=False)
+
+
+def _close(got: Array, wanted: Array) -> bool:
+    a, b = got.reshape(-1), wanted.reshape(-1)
+    pieces = ((a[at : at + _PIECE], b[at : at + _PIECE]) for at in range(0, a.size, _PIECE))
+    return all(x.tobytes() == y.tobytes() or not differences([x], [y], exact=False) for x, y in pieces)

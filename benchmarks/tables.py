@@ -24,8 +24,8 @@ def markdown(results: Record) -> str:
     parts = [
         "# Benchmark results",
         f"`{results['command']}`",
-        f"{machine['processor']}, {machine['cores']} cores, {machine['system']}; threads: {machine['threads']}; "
-        f"clock: {machine['clock']}. {versions}.",
+        f"{machine['processor']}, {machine['cores']} cores, {machine['system']}; "
+        f"threads: {machine['threads']}; clock: {machine['clock']}. {versions}.",
         *_plans(results),
         *_predictions(results),
         *_bandwidth(results["bandwidth"]),

@@ -137,11 +137,11 @@ def blocked_round_trip(rows: int) -> Outputs:
 
 
 def quantized_resnet(side: int) -> Outputs:
-    return networks.quantized_resnet(side // 32, side)
+    return networks.quantized_resnet(max(side // 56, 1), side)
 
 
 def quantized_mobilenet(side: int) -> Outputs:
-    return networks.quantized_mobilenet(side // 32, side)
+    return networks.quantized_mobilenet(max(side // 56, 1), side)
 
 
 def transformer_block(tokens: int) -> Outputs:

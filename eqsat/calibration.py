@@ -30,9 +30,11 @@ from lowering.ir.types import TensorType
 
 SECTIONS = ("roofline", "onnxruntime")
 _COLUMNS = 1000  # no power of two, whose rows would all fall in the same cache sets
-_CACHED_ROWS, _STREAMED_ROWS = 256, 24_000
+_ROWS = (256, 8000, 24_000)
 _LAUNCHES = 64
 _SWEEPS = 3  # over the rates, since each probe depends a little on rates other than its own
+# Work that the model took for free would be kept as readily as dropped.
+_LIMITS = {"exposed": (0.05, 1.0), "short_shuffle_passes": (0.1, math.inf)}
 _TIMER = partial(measure, seconds=8.0)
 
 
@@ -53,7 +55,7 @@ def _in_turn(x: Expr, count: int) -> Expr:
 
 def probes() -> dict[str, list[Expr]]:
     """For each rate, programs whose time depends on it above all."""
-    small, large = (var("x", (rows, _COLUMNS)) for rows in (_CACHED_ROWS, _STREAMED_ROWS))
+    small, medium, large = (var("x", (rows, _COLUMNS)) for rows in _ROWS)
     narrow, wide = (var("x", large.shape, dtype) for dtype in ("int8", "int32"))
     vector, image = var("g", (_COLUMNS,)), var("x", (1, 32, 56, 56))
     weights, filters = (const(np.ones(shape, np.float32)) for shape in ((64, _COLUMNS), (32, 32, 3, 3)))
@@ -69,15 +71,20 @@ def probes() -> dict[str, list[Expr]]:
         "step_ns/divide": [_repeated(small, 4, lambda y: 3 / y)],
         "step_ns/exp": [ops.exp(small), ops.sigmoid(small)],
         "step_ns/tanh": [ops.tanh(small)],
-        "step_ns/shuffle": [ops.transpose(large), ops.transpose(narrow), ops.transpose(small)],
+        "shuffle_passes": [ops.transpose(large), ops.transpose(narrow), ops.transpose(small)],
+        "short_shuffle_passes": [
+            ops.transpose(ops.reshape(large, shape), (0, 2, 1))
+            for shape in ((-1, 8, _COLUMNS), (-1, _COLUMNS, 3))
+        ],
         "step_ns/accumulate": [ops.sum(small, 1), ops.max(small, 1)],
         "step_ns/multiply_add": [ops.dense(small, weights), ops.conv2d(image, filters, padding=(1, 1))],
         "operator_ns/log": [ops.log(small)],
         "operator_ns/erf": [ops.erf(small)],
         "operator_ns/nn.gelu": [ops.gelu(small)],
-        "operator_ns/nn.softmax": [ops.softmax(small)],
-        "operator_ns/nn.layer_norm": [ops.layer_norm(small, vector, vector)],
-        "operator_ns/nn.rms_norm": [ops.rms_norm(small, vector)],
+        # These go over each row several times, and so cannot hide the wait for memory.
+        "operator_ns/nn.softmax": [ops.softmax(medium)],
+        "operator_ns/nn.layer_norm": [ops.layer_norm(medium, vector, vector)],
+        "operator_ns/nn.rms_norm": [ops.rms_norm(medium, vector)],
     }  # fmt: skip
 
 
@@ -131,9 +138,10 @@ def _best_value(machine: Machine, rate: str, samples: Sequence[Sample]) -> float
 
     name, _, key = rate.partition("/")
     best = float(getattr(Machine(), name)[key] if key else getattr(Machine(), name))
-    most = 1.0 if rate == "exposed" else math.inf
+    least, most = _LIMITS.get(rate, (0, math.inf))
     for step in (2, 1.15, 1.02):
-        best = min((min(best * step**power, most) for power in sorted(range(-6, 7), key=abs)), key=error)
+        grid = (best * step**power for power in sorted(range(-6, 7), key=abs))
+        best = min((min(max(value, least), most) for value in grid), key=error)
     return float(f"{best:.3g}")
 
 

@@ -13,19 +13,18 @@ from lowering.errors import EqsatError, suggestion
 # Nanoseconds for one step of each unit of work, on 32-bit elements and one AVX2 core.
 _STEP_NS = {
     "simple": 0.03,
-    "divide": 0.2,
+    "divide": 0.15,
     "exp": 0.65,
     "tanh": 0.8,
-    "shuffle": 1.0,
-    "accumulate": 0.2,
+    "accumulate": 0.14,
     "multiply_add": 0.04,
 }
 # Nanoseconds an element, for operators that take more than their steps add up to.
 _OPERATOR_NS = {
     "log": 1.1,
-    "erf": 1.3,
+    "erf": 1.2,
     "nn.gelu": 1.5,
-    "nn.softmax": 3.0,
+    "nn.softmax": 2.6,
     "nn.layer_norm": 1.2,
     "nn.rms_norm": 0.8,
 }
@@ -42,6 +41,9 @@ class Machine:
     cache_bytes: float = 4 << 20  # the largest tensor that stays in the cache
     # The share of the shorter of memory time and compute time that the longer does not hide.
     exposed: float = 0.15
+    # What a change of the innermost axis adds, in passes over the tensor; less if that axis is short.
+    shuffle_passes: float = 3.5
+    short_shuffle_passes: float = 0.5
     step_ns: Mapping[str, float] = field(default_factory=_STEP_NS.copy)
     operator_ns: Mapping[str, float] = field(default_factory=_OPERATOR_NS.copy)
 

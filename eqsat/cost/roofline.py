@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from eqsat.cost.machine import Machine
 from eqsat.cost.protocol import CostModel, Kernel
 from lowering.egraph.snapshot import Node, Value
 from lowering.ir import dtypes
+from lowering.ir.dims import size_of
 from lowering.ir.operator import Kind
 from lowering.ir.types import TensorType
 
 # A vector holds more narrow elements than wide ones. 16-bit floats are widened and rounded at every step.
 _SIMPLE_STEPS = {dtype: dtypes.width(dtype) / 4 for dtype in dtypes.DTYPES} | {"float16": 2, "bfloat16": 2}
+_SHORT_AXIS = 16  # the processor prefetches about this many streams at once
 
 
 class _Rates(NamedTuple):
-    """Nanoseconds for each element of a node's value, and the elements of each operand that it takes."""
-
-    compute: float
-    shuffle: float
-    shares: tuple[tuple[Value, float], ...]
+    compute: float  # nanoseconds for each element of a node's value
+    passes: float  # access out of order is worth this many more passes over the value
+    shares: tuple[tuple[Value, float], ...]  # the elements of each operand that one element takes
+    most_runs: float
 
 
 class _Moves(dict[Value, float]):
@@ -55,34 +57,38 @@ class Roofline(CostModel):
         """Memory time and compute time. An inlined producer runs once for each element of its consumer."""
         known, moves, output = self._rates, self._moves, kernel.output
         runs: dict[Value, float] = {output: output.elements}
-        compute = shuffle = 0.0
+        reading = sum([moves[value] for value in kernel.inputs])
+        compute = shuffling = 0.0
         for node in reversed(kernel.nodes):
-            each, each_shuffle, shares = known.get(node) or known.setdefault(node, self._rates_of(node))
-            count = runs[node.value]
+            each, passes, shares, most = known.get(node) or known.setdefault(node, self._rates_of(node))
+            if (count := runs[node.value]) > most:
+                count = most
             compute += each * count
-            if each_shuffle:  # a kernel's permutations compose into one pattern of access
-                shuffle = max(shuffle, each_shuffle * count)
+            if passes:
+                # A kernel's permutations compose into one pattern of access, to the values that it reads.
+                shuffling = max(shuffling, passes * min(moves[node.value], reading))
             for operand, share in shares:
                 if count * share >= runs.get(operand, 0):
                     runs[operand] = count * share
-        return sum([moves[value] for value in kernel.inputs], moves[output] + shuffle), compute
+        return reading + shuffling + moves[output], compute
 
     def _rates_of(self, node: Node) -> _Rates:
-        machine, value, work = self.machine, node.value, dict(node.work)
-        elements = max(value.elements, 1)
-        # Access out of order waits for memory, so it costs less for narrow elements and in the cache.
-        shuffle = work.pop("shuffle", 0) * machine.step_ns["shuffle"]
-        shuffle *= self._moves[value] * machine.memory_bytes_per_ns / (4 * elements)
+        machine, elements, work = self.machine, max(node.value.elements, 1), dict(node.work)
+        types = [x.type for x in (node.value, *node.operands[:1]) if isinstance(x.type, TensorType)]
+        passes = work.pop("shuffle", 0)
+        if passes:
+            passes *= machine.short_shuffle_passes if any(map(_ends_short, types)) else machine.shuffle_passes
         if "simple" in work:
-            work["simple"] *= _simple_steps(node)
+            work["simple"] *= max((_SIMPLE_STEPS[type.dtype] for type in types), default=1)
         compute = sum([count * machine.step_ns[unit] for unit, count in work.items()])
         # A reduction reads all of its operand; a join reads each operand for its share of the result.
-        proportional = node.kind is Kind.REDUCE or node.op.arity is None
+        reduces = node.kind is Kind.REDUCE
+        proportional = reduces or node.op.arity is None
         shares = tuple((x, x.elements / elements if proportional else 1.0) for x in node.operands)
-        return _Rates(machine.operator_ns.get(node.name, compute), shuffle, shares)
+        compute = machine.operator_ns.get(node.name, compute)
+        return _Rates(compute, passes, shares, elements if reduces else math.inf)
 
 
-def _simple_steps(node: Node) -> float:
-    """By the widest type that the node computes in."""
-    types = [value.type for value in (node.value, *node.operands[:1])]
-    return max((_SIMPLE_STEPS[type.dtype] for type in types if isinstance(type, TensorType)), default=1)
+def _ends_short(type: TensorType) -> bool:
+    """Whether the innermost axis is so short that a stride along it is as good as a few streams."""
+    return next((size_of(dim, {}) for dim in reversed(type.shape) if dim != 1), 1) <= _SHORT_AXIS
