@@ -22,6 +22,8 @@ from lowering.ir.types import TensorType
 from lowering.ops.common import layout_of, result_layout
 from lowering.ops.reshapes import transformed
 
+# Written only where the input has them, the user asks, or the format is not Relay.
+_NOT_IN_RELAY = (ops.rms_norm, ops.gelu, ops.hard_sigmoid, ops.hard_swish)
 _TRAINED_APART = (ops.batch_norm.name, ops.layer_norm.name)
 
 
@@ -65,9 +67,9 @@ def meeting_requirements(function: Function, options: Options, warn: Callable[[s
 def admission(function: Function, options: Options, *, any_norm: bool) -> Callable[[Expr], bool]:
     """Which nodes rules may add to a function that meets the requirements, so that it still does."""
     banned = _decomposed(options)
-    has_rms_norm = any(node.op is ops.rms_norm for node in function.nodes)
-    if not (any_norm or has_rms_norm or ops.rms_norm.name in options.keep):
-        banned.add(ops.rms_norm.name)  # Relay itself has no such operator
+    if not any_norm:
+        present = {node.op for node in function.nodes}
+        banned |= {op.name for op in _NOT_IN_RELAY if op not in present and op.name not in options.keep}
 
     def layouts_of(node: Expr) -> tuple[Any, ...]:
         return node.op, *(node.attrs[name] for name in node.op.layout_attributes)

@@ -52,11 +52,6 @@ def _matches(found: Array | None, wanted: list[float], dtype: str) -> bool:
     return bool(np.allclose(found, wanted, rtol=_ULPS * dtypes.epsilon(dtype), atol=0))
 
 
-def _require_format_beyond_relay(root: Term) -> None:
-    """Relay has no GELU. ONNX is told from it by refusing `trunc`, which only Relay has."""
-    require(not root.graph.context.admits(ops.trunc(root)), "the program's format has no GELU")
-
-
 @rule(
     f"multiply(factor, gate := add({_CURVE}, const()))",
     f"multiply(factor, gate := add(multiply({_CURVE}, const()), const()))",
@@ -66,7 +61,6 @@ def _require_format_beyond_relay(root: Term) -> None:
 def recognize_gelu(root: Term, factor: Term, gate: Term, curve: Term, argument: Term) -> Expr:
     """`x * (1 + erf(x / sqrt(2)))` is twice a GELU, and so is its approximation by tanh."""
     require_regroupable(root)
-    _require_format_beyond_relay(root)
     line = present(_coefficients(gate, curve), "the gate is no function of the curve")
     require(len(line) == 2 and line[0] == line[1], "the gate is no multiple of 1 plus the curve")
     form, wanted = _FORMS[curve.op]
