@@ -67,8 +67,8 @@ class _Search:
         self.graph, self.patterns = graph, patterns
         self.result = Saturation(graph, growth=[len(graph.terms)])
         self.seen: set[Match] = set()
-        # Matches that a rule declined, by the terms whose class it looked into.
-        self.waiting: defaultdict[Term, set[Match]] = defaultdict(set)
+        # Matches that a rule declined, by the terms whose members, or whose range as it then was, it looked at.
+        self.waiting: defaultdict[Term, list[tuple[Match, Range | None]]] = defaultdict(list)
 
     def run(self, budget: Budget, progress: Callable[[str], None]) -> Saturation:
         result, graph = self.result, self.graph
@@ -99,7 +99,9 @@ class _Search:
         self.seen |= matches
         for eclass in {term.eclass for term in self.graph.changed}:
             for term in eclass.members:
-                matches |= self.waiting.pop(term, set())
+                if waiting := self.waiting.pop(term, None):
+                    self.waiting[term] = [entry for entry in waiting if entry[1] == eclass.range]
+                    matches.update(match for match, seen in waiting if seen != eclass.range)
         self.graph.changed.clear()
         return sorted(matches)
 
@@ -118,8 +120,10 @@ class _Search:
             self._rewrite(rule, root, *binding)
         except (Declined, TypeCheckError) as reason:
             self.result.declined[rule.name, str(reason)] += 1
-            for term in (*graph.members_read, *graph.ranges_read):
-                self.waiting[term].add(match)
+            for term in graph.members_read:
+                self.waiting[term].append((match, None))
+            for term in graph.ranges_read:
+                self.waiting[term].append((match, term.eclass.range))
 
     def _rewrite(
         self, rule: Rule, root: Term, bound: dict[str, Term], premises: list[tuple[Term, Term]]

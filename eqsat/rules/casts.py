@@ -13,12 +13,13 @@ from eqsat.rules.guards import (
     require_only_moves,
     with_data,
 )
-from eqsat.rules.language import Declined, present, require, rule
+from eqsat.rules.language import present, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
 from lowering.ir import dtypes, ranges
 from lowering.ir.dtypes import Number, is_float, is_integer, width
 from lowering.ir.expr import Expr
+from lowering.ir.operator import Trait
 from lowering.ops.pointwise import clip_bounds
 from lowering.ops.pooling import windows_reach_data
 
@@ -223,17 +224,36 @@ def cast_before_select(root: Term, select: Term) -> Expr:
     return select.rebuilt(*(_cast(operand, root.dtype) for operand in select.operands))
 
 
+def _narrowest(x: Term, *, zero_sign: bool) -> str:
+    """The narrowest integer type that holds the range, or the value's own dtype if none is narrower."""
+    narrower = (dtype for dtype in dtypes.INTEGERS if width(dtype) < width(x.dtype))
+    holding = (d for d in narrower if ranges.is_lossless(x.eclass.range, x.dtype, d, zero_sign=zero_sign))
+    return next(holding, x.dtype)
+
+
+def _is_better_stored_later(x: Term, dtype: str, *, zero_sign: bool) -> bool:
+    """Whether the value's one reader is elementwise, reads nothing else, and has a result that is as narrow."""
+    readers = [user for user in x.eclass.users if user.is_input]
+    if (
+        len(readers) != 1
+        or Trait.POINTWISE not in (reader := readers[0]).op.traits
+        or reader.shape != x.shape
+    ):
+        return False
+    alone = all(operand.same(x) or operand.is_constant for operand in reader.operands)
+    return alone and not reader.same(x) and width(_narrowest(reader, zero_sign=zero_sign)) <= width(dtype)
+
+
 def _narrowed(root: Term, *, zero_sign: bool) -> Expr:
-    values = root.range
-    require(values.whole and not values.nan and root.rank, "not a tensor of whole numbers")
+    # Other forms of a value get their narrow versions from the rules that move casts.
+    require(root.is_input or root.is_constant, "only the input's own values are narrowed")
+    require(root.range.whole and not root.range.nan and root.rank, "not a tensor of whole numbers")
+    dtype = _narrowest(root, zero_sign=zero_sign)
+    require(dtype != root.dtype, "no narrower type holds the range")
     widens = root.op is ops.cast and width(root.operands[0].dtype) < width(root.dtype)
     require(not widens or not lossless(root.operands[0], root.dtype), "the operand is narrower already")
-    for dtype in dtypes.INTEGERS:
-        if width(dtype) >= width(root.dtype):
-            break
-        if ranges.is_lossless(values, root.dtype, dtype, zero_sign=zero_sign):
-            return ops.cast(ops.cast(root, dtype), root.dtype)
-    raise Declined("no narrower type holds the range")
+    require(not _is_better_stored_later(root, dtype, zero_sign=zero_sign), "its reader's result is as narrow")
+    return ops.cast(ops.cast(root, dtype), root.dtype)
 
 
 @rule("(operator | var | field | stop_fusion)()", exact=True)

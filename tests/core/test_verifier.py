@@ -167,6 +167,7 @@ def test_a_users_rule_runs_and_is_reported():
     @rule("abs(negative(x))", exact=True)
     def abs_of_negative(x):
         """A sign does not matter to a magnitude."""
+        require(not x.dtype.startswith("uint"), "negating an unsigned integer wraps")
         return ops.abs(x)
 
     assert verify_rule(abs_of_negative, thorough=False).passed
