@@ -15,7 +15,7 @@ from eqsat.backends.tvm.workspace import Workspace
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr
 from lowering.ops.common import layout_of
-from lowering.ops.resizing import source_coordinates, resize_taps, upsampling_as_resize
+from lowering.ops.resizing import resize_taps, source_coordinates, upsampling_as_resize
 
 
 def _source(space: Workspace, indices: Array, extent: int) -> Callable[[Index], Index]:
