@@ -7,7 +7,12 @@ import math
 import numpy as np
 
 from eqsat import Expr, const, ops, var
+from lowering.ir.dims import size_of
 from lowering.ir.program import function_of
+
+
+def _channels(x: Expr) -> int:
+    return size_of(x.shape[1], {})
 
 
 class Quantized:
@@ -18,7 +23,7 @@ class Quantized:
 
     def conv(self, x: Expr, channels: int, size: int, *, stride: int = 1, groups: int = 1) -> Expr:
         """The shift keeps the spread of the result near that of the operand."""
-        shape = (channels, int(x.shape[1]) // groups, size, size)
+        shape = (channels, _channels(x) // groups, size, size)
         weights = const(self.rng.integers(-16, 17, shape, np.int8))
         y = ops.conv2d(x, weights, (stride, stride), (size // 2, size // 2), groups=groups, out_dtype="int32")
         shift = round(math.log2(9 * math.sqrt(math.prod(shape[1:]))))
@@ -41,7 +46,7 @@ class Quantized:
         return self.stored(ops.relu(self.sum(skip, y)))
 
     def inverted_block(self, x: Expr, channels: int, stride: int = 1) -> Expr:
-        wide = 4 * int(x.shape[1])
+        wide = 4 * _channels(x)
         y = self.stored(ops.clip(self.conv(x, wide, 1), 0, 96))
         y = self.stored(ops.clip(self.conv(y, wide, 3, stride=stride, groups=wide), 0, 96))
         y = self.stored(self.conv(y, channels, 1))
@@ -49,7 +54,7 @@ class Quantized:
 
     def classifier(self, x: Expr) -> Expr:
         features = ops.batch_flatten(ops.global_avg_pool2d(ops.cast(x, "float32") * (1 / 32)))
-        return ops.dense(features, const(self.rng.normal(0, 0.2, (16, int(x.shape[1]))), "float32"))
+        return ops.dense(features, const(self.rng.normal(0, 0.2, (16, _channels(x))), "float32"))
 
 
 def quantized_resnet(batch: int, side: int) -> Expr:
@@ -92,7 +97,7 @@ def transformer_block(batch: int, tokens: int, width: int = 128, heads: int = 4)
         return half(ops.layer_norm(single(x), gamma, beta))
 
     def linear(x: Expr, units: int) -> Expr:
-        depth = int(x.shape[1])
+        depth = _channels(x)
         weights = const(rng.normal(0, depth**-0.5, (units, depth)), "float16")
         return ops.dense(x, weights) + const(rng.normal(0, 0.1, units), "float16")
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping
 
-from eqsat.cost.protocol import CostModel
+from eqsat.cost.protocol import CostModel, Kernel
 from eqsat.extract.grouping import as_planned, grouped
 from eqsat.figures import kernels_of
+from eqsat.search import Runtime
 from lowering import ops
 from lowering.egraph.snapshot import Viewpoint, snapshot_of_function
 from lowering.ir.expr import Expr
-from lowering.ir.operator import Trait
+from lowering.ir.operator import Kind, Trait
 from lowering.ir.program import Function, Program
 
 
@@ -50,6 +51,9 @@ def price(function: Function, model: CostModel, view: Viewpoint, *, binding: boo
 
     Kernels are not `binding` where the runtime does its own fusion; the cheaper grouping then counts.
     """
+    if isinstance(model, Runtime):
+        groups = model.groups(snapshot_of_function(function, view))
+        return model.total([Kernel.of(nodes) for nodes in groups if nodes[-1].kind is not Kind.FREE])
     if not model.knows_fusion:
         return model.total(kernels_of(function, view))
     snapshot = snapshot_of_function(function, view)
