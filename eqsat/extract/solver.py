@@ -121,7 +121,9 @@ class _Problem:
 
     def _flush(self) -> None:
         """Each row is a sum of kernels, less at most one stored value."""
-        starts, columns, signs = [], [], []
+        starts: list[int] = []
+        columns: list[int] = []
+        signs: list[float] = []
         for _, _, added, subtracted in self._rows:
             starts.append(len(columns))
             columns += added if subtracted is None else [*added, subtracted]
@@ -165,7 +167,7 @@ class _Problem:
         return shares
 
     def reduced_costs(self) -> Array:
-        return np.array(self.highs.getSolution().col_dual[: len(self.kernels)]) * self.unit
+        return np.asarray(np.array(self.highs.getSolution().col_dual[: len(self.kernels)]) * self.unit)
 
     def plan(self, shares: Array) -> Plan:
-        return {self.kernels[i].root: self.kernels[i] for i in np.flatnonzero(shares > 0.5)}
+        return {self.kernels[i].root: self.kernels[i] for i in np.flatnonzero(shares > 0.5).tolist()}

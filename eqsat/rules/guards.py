@@ -15,7 +15,7 @@ from lowering.ir.constant import Constant
 from lowering.ir.dims import Shape
 from lowering.ir.dtypes import Array, Number
 from lowering.ir.expr import CONST, Expr
-from lowering.ir.operator import Trait
+from lowering.ir.operator import Operator, Trait
 from lowering.ops.reshapes import reshaped
 from lowering.ops.resizing import copies_elements
 
@@ -80,7 +80,7 @@ def require_not_kept(node: Term) -> None:
     require(node.op.name not in node.graph.context.keep, "the user keeps the operator whole")
 
 
-def require_room(root: Term, *kinds: ops.Operator | Trait, limit: int) -> None:
+def require_room(root: Term, *kinds: Operator | Trait, limit: int) -> None:
     """Bounds the forms of one value, where rules that undo each other would go on making more."""
     require(len(root.producers(*kinds)) < limit, "the value has enough such forms")
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import importlib.util
 import random
+import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -38,21 +39,28 @@ def verify_rule(rule: Rule, *, seed: int = 0, thorough: bool = True) -> Verdict:
     """Without `thorough`, instances are only sampled, and dtypes are not gone through one by one."""
     if not isinstance(rule, Rule):
         raise EqsatError(f"expected a function decorated with eqsat.rule, not {type(rule).__name__}")
-    values, counts = Values(f"{seed}:{rule.name}"), Counter[str]()
+    counts: Counter[str] = Counter()
+    try:
+        failure = _first_failure(rule, Values(f"{seed}:{rule.name}"), thorough, counts)
+    except Exception as error:  # the rule is someone's code, and a crash is a way to be wrong
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        failure = f"{type(error).__name__} in {place.name}, line {place.lineno}: {error}"
+    if not counts and not failure:
+        failure = "no instance was found on which the rule fires; give it examples="
+    methods = {method: counts[method] for method in (PROVED, EXHAUSTED, SAMPLED) if counts[method]}
+    return Verdict(rule.name, methods, failure, counts["left out"], counts["undecided"])
+
+
+def _first_failure(rule: Rule, values: Values, thorough: bool, counts: Counter[str]) -> str | None:
     settled: set[object] = set()
-    failure = None
     for left, right, *_ in _equalities(rule, values, thorough):
         counts[SAMPLED] += 1
         failure = equality.sampled_difference(left, right, values, exact=rule.exact)
         if not failure and thorough and rule.exact and equality.acts_on_elements(left, right):
             failure = _settle(left, right, values, counts, settled)
         if failure:
-            failure = f"{described([left, right], values)} {failure}"
-            break
-    if not counts:
-        failure = "no instance was found on which the rule fires; give it examples="
-    methods = {method: counts[method] for method in (PROVED, EXHAUSTED, SAMPLED) if counts[method]}
-    return Verdict(rule.name, methods, failure, counts["left out"], counts["undecided"])
+            return f"{described([left, right], values)} {failure}"
+    return None
 
 
 def _settle(

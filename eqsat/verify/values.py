@@ -85,9 +85,8 @@ class Values:
             self.pick(_EXTENTS) for _ in range(self.pick((0, 1, 2, 2, 3, 3, 4, 4, 4, 5)))
         ]
         if shape and self.chance(0.15):
-            shape[self.integer(0, len(shape) - 1)] = self.pick(
-                (0, dims.symbol("n"), dims.symbol("n"), dims.symbol("m"))
-            )
+            unusual: list[dims.Dim] = [0, dims.symbol("n"), dims.symbol("n"), dims.symbol("m")]
+            shape[self.integer(0, len(shape) - 1)] = self.pick(unusual)
         return tuple(shape)
 
     def number(self, dtype: str) -> Number:

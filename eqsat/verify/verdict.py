@@ -38,6 +38,7 @@ def described(sides: Sequence[Expr], values: Values) -> str:
         if node.op is CONST:
             return f"{node.type}{node.attrs['value'].array().ravel()[:4].tolist()}"
         attrs = [f"{k}={v}" for k, v in node.attrs.items() if v != node.op.attributes[k].default]
-        return f"{node.op.name}({', '.join([*(text(x, depth - 1) for x in node.operands), *attrs]) if depth else '...'})"
+        arguments = [*(text(x, depth - 1) for x in node.operands), *attrs] if depth else ["..."]
+        return f"{node.op.name}({', '.join(arguments)})"
 
     return " -> ".join(map(text, sides))

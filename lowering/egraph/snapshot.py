@@ -93,7 +93,7 @@ def snapshot_of_egraph(graph: EGraph, function: Function, view: Viewpoint) -> Sn
     classes = [members_of[eclass] for eclass in sorted(members_of, key=lambda eclass: eclass.id)]
 
     def class_key(term: Any) -> Hashable:
-        return term.eclass.id
+        return int(term.eclass.id)
 
     return _snapshot(function, view, classes, class_key, key, graph.term_of)
 

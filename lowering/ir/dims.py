@@ -185,7 +185,7 @@ def broadcast(*shapes: Shape) -> Shape:
     result: list[Dim] = []
     for dims in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         sizes = {dim for dim in dims if dim != 1}
-        known = {dim for dim in sizes if isinstance(dim, int)}
+        known: set[Dim] = {dim for dim in sizes if isinstance(dim, int)}
         if len(known) > 1:
             raise TypeCheckError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
         sizes = known or sizes or {1}

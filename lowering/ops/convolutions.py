@@ -164,7 +164,8 @@ def _convolve_transposed(attrs: Attrs, x: Array, w: Array) -> Array:
         weights = np.ascontiguousarray(w[(..., *offset)].reshape(groups, depth, w.shape[1]).swapaxes(1, 2))
         result[(..., *written)] += (weights @ columns).reshape(*result.shape[:2], *space)
     padding = attrs["padding"]
-    return result[(..., *(slice(padding[i], extents[i] - padding[count + i]) for i in range(count)))]
+    kept: list[Any] = [slice(padding[i], extents[i] - padding[count + i]) for i in range(count)]
+    return result[(..., *kept)]
 
 
 def _conv(name: str, count: int, transposed: bool = False) -> Operator:

@@ -115,7 +115,7 @@ def split_points(attrs: Mapping[str, Any], extent: Dim) -> list[Dim]:
         )
         return [extent // parts * i for i in range(parts + 1)]
     points = [0, *parts, extent]
-    ordered = all(not isinstance(b - a, int) or b >= a for a, b in pairwise(points))
+    ordered = all(not isinstance(size := b - a, int) or size >= 0 for a, b in pairwise(points))
     expect(ordered, f"the indices {list(parts)} must rise and lie inside the axis")
     return points
 

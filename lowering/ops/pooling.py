@@ -155,7 +155,7 @@ def _adaptive(count: int, averages: bool) -> Operator:
         bins = attrs["output_size"] or x.shape[2:]
         result = np.empty((*x.shape[:2], *bins), x.dtype)
         for at in np.ndindex(*bins):
-            cuts = (
+            cuts: Any = (
                 slice(i * n // m, -(-(i + 1) * n // m)) for i, n, m in zip(at, x.shape[2:], bins, strict=True)
             )
             result[(..., *at)] = _whole(x[(..., *cuts)], averages).reshape(x.shape[:2])

@@ -147,6 +147,12 @@ def _quantize(attrs: Attrs, x: Array, scale: Array, zero: Array) -> Array:
     )
 
 
+def _requantize(
+    attrs: Attrs, x: Array, scale: Array, zero: Array, new_scale: Array, new_zero: Array
+) -> Array:
+    return _saturated(_rescaled(x, scale, zero, new_scale, new_zero, attrs["rounding"]), attrs["out_dtype"])
+
+
 def _dequantize_range(node: Expr, x: Range, scale: Range, zero: Range) -> Range:
     centered = ranges.between(x.low - zero.high, x.high - zero.low, "int32")
     if not scale.finite:
@@ -163,7 +169,7 @@ dequantize = _conversion(
 )  # fmt: skip
 requantize = _conversion(
     "qnn.requantize", 5, False,
-    lambda attrs, *operands: _saturated(_rescaled(*operands, rounding=attrs["rounding"]), attrs["out_dtype"]),
+    _requantize,
     {"out_dtype": dtype_attribute("int8"), "rounding": choice("None", "UPWARD", "TONEAREST"),
      "compute_dtype": choice("None", "int64")},
 )  # fmt: skip

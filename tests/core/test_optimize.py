@@ -70,7 +70,7 @@ def test_a_value_is_stored_narrow_though_the_input_has_no_such_cast():
     x, w = eqsat.var("x", (64, 64), "int32"), eqsat.var("w", (64, 64), "int32")
     small = ops.clip(ops.dense(x, w), 0, 100)
     result = optimized([ops.sum(small, 0), ops.sum(small, 1)], cost_model="traffic")
-    assert [kernel[-1].dtype for kernel in result.program.function().kernels][0] == "int8"
+    assert result.program.function().kernels[0][-1].dtype == "int8"
 
 
 def test_promises_remove_clips_and_are_reported():

@@ -79,14 +79,24 @@ def test_a_planted_rule_fails(wrong):
 
 @pytest.mark.parametrize(
     ("module", "name"),
-    [(clips, "drop_clip_within_range"), (casts, "collapse_lossless_cast"), (casts, "pad_before_cast")],
+    [(clips, "drop_clip_within_range"), (casts, "collapse_lossless_cast"), (casts, "cast_before_select")],
 )
 def test_a_real_rule_fails_without_its_guards(module, name, monkeypatch):
     monkeypatch.setattr(module, "require", lambda condition, otherwise: None)
     assert " -> " in verify_rule(builtin_rules()[name], thorough=False).failure
 
 
-def test_a_rule_that_never_fires_fails():
+def test_a_rule_that_crashes_fails():
+    @rule("relu(x)", exact=True)
+    def crashes(x):
+        return x.attrs["missing"]
+
+    assert "KeyError" in verify_rule(crashes).failure
+
+
+def test_a_rule_that_never_fires_fails(monkeypatch):
+    monkeypatch.setattr(eqsat.verify, "MAX_BATCHES", 2)
+
     @rule("relu(x)", exact=True)
     def never(x):
         require(x.rank > 9, "the rank is too low")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,7 +66,10 @@ def save_model(written: Written, path: Path, *, external: bool = False) -> None:
             data_file = files.enter_context(replacing(path.with_name(name)))
             initializers = [_moved_out(stored, data_file, name) for stored in initializers]
         _stream(written.model, initializers, model_file)
-        model_file.flush()  # a full disk must show before the data takes its place
+        # A full disk must show before the data takes its place, and nothing slow may come between the renames.
+        model_file.flush()
+        if initializers is not written.initializers:
+            os.fsync(model_file.fileno())
 
 
 def _moved_out(stored: Stored, file: BinaryIO, location: str) -> Stored:
