@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
 
 from eqsat.cost.protocol import CostModel, Kernel
 from lowering.egraph.snapshot import Node
-from lowering.formats.onnx.target import Target
+
+if TYPE_CHECKING:
+    from lowering.formats.onnx.target import Target
 
 _CLOSED = "closed"
 
