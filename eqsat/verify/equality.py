@@ -53,8 +53,8 @@ def mismatch(have: Array, want: Array, tolerance: float | None) -> Array:
     """Where two arrays differ: in any bit but a NaN's payload, or by more than an absolute tolerance."""
     if not dtypes.is_float(want.dtype.name):
         return np.asarray(have != want)
-    a, b = have.astype(np.float64), want.astype(np.float64)
     with np.errstate(all="ignore"):
+        a, b = have.astype(np.float64), want.astype(np.float64)
         same = _bits(have) == _bits(want) if tolerance is None else (a == b) | (np.abs(a - b) <= tolerance)
     return np.asarray(~(same | (np.isnan(a) & np.isnan(b))))
 
