@@ -13,18 +13,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import bandwidth, optimizer, plans, plots, tables, workloads
+from benchmarks import bandwidth, onnx_suite, optimizer, plans, plots, tables, workloads
+from benchmarks.onnx_models import MODELS
+from benchmarks.onnx_tools import PEERS
 from benchmarks.results import FORMAT, VERSION, read_times, title
 from eqsat.calibration import calibrate
 from eqsat.comparison.chart import import_matplotlib
 from eqsat.cost.machine import Machine
 from eqsat.cost.profile import read_profile
-from eqsat.timing import environment, measure
+from eqsat.timing import LIBRARIES, environment, measure
 from lowering import files
 from lowering.errors import EqsatError, suggestion
 
 PROGRAM = "python -m benchmarks"
 SUITES = (*workloads.SUITES, "bandwidth", "optimizer")
+ONNX = "onnx"  # runs only if it is named, since it downloads its models
 DIFFERENT, BAD_INPUT = 1, 2
 _CLOCKS = {"wall": time.perf_counter_ns, "cpu": time.thread_time_ns}
 _CALIBRATION_EFFORT = 4  # in workloads' worth of time
@@ -40,22 +43,24 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         PROGRAM,
         description="Check and time each cost model's plans against the input and TVM's pipeline.",
-        epilog=f"`{PROGRAM} onnx --help` describes the ONNX suite. "
-        f"`{PROGRAM} diff OLD.json NEW.json` compares two runs.",
+        epilog=f"`{PROGRAM} diff OLD.json NEW.json` compares two runs.",
     )
     add = parser.add_argument
-    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all), a folder or a file")
+    add("suites", nargs="*", metavar="SUITE",
+        help=f"{', '.join(SUITES)} (default: all of these), {ONNX}, a folder or a file")  # fmt: skip
     add("--size", choices=workloads.SIZES, help="only this size of the built-in workloads")
     add("--match", default="", metavar="TEXT", help="only workloads and programs with this in their name")
     add("-o", "--output", type=Path, default=Path("benchmarks/results"), metavar="FOLDER")
     add("--profile", type=Path, metavar="FILE", help="from `eqsat calibrate` (default: calibrate first)")
-    add("--threads", type=_positive, default=1, metavar="N")
+    add("--threads", type=_positive, default=1, metavar="N", help="the onnx suite also times one thread")
     add("--seconds", type=float, default=2.0, help="the time to spend on each workload's rounds (default: 2)")
     add("--rounds", type=_positive, default=11, metavar="N", help="the fewest rounds (default: 11)")
     add("--clock", choices=_CLOCKS, default="wall", help="cpu leaves out the time given to other processes")
     add("--operators", type=_positive, nargs="+", default=optimizer.OPERATORS, metavar="N",
         help="optimizer suite: the sizes of the generated network")  # fmt: skip
     add("--programs", type=Path, metavar="PATH", help="optimizer suite: also this file or folder")
+    add("--peers", choices=PEERS, nargs="*", default=PEERS, help="onnx suite: the other optimizers")
+    add("--cost-model", metavar="NAME", help="onnx suite: eqsat's cost model")
     return parser
 
 
@@ -64,11 +69,11 @@ def _workloads(suites: list[str], arguments: argparse.Namespace) -> list[workloa
     for name in suites:
         if name in workloads.SUITES:
             found += [each for each in workloads.suite(name) if arguments.size in (None, each.size)]
-        elif name == "onnx":
-            raise EqsatError(f"the onnx suite has options of its own, so it runs alone: {PROGRAM} onnx")
-        elif name not in SUITES:
+        elif name not in (*SUITES, ONNX):
             if not Path(name).exists():
-                raise EqsatError(f"{name!r} is neither a suite nor a folder{suggestion(name, SUITES)}")
+                raise EqsatError(
+                    f"{name!r} is neither a suite nor a folder{suggestion(name, (*SUITES, ONNX))}"
+                )
             found += workloads.folder(Path(name))
     return [each for each in found if arguments.match in each.name]
 
@@ -97,7 +102,8 @@ def _run(argv: list[str]) -> int:
     programs = workloads.folder(arguments.programs) if arguments.programs else []
     cases = optimizer.cases(arguments.operators, programs) if "optimizer" in suites else {}
     cases = {name: build for name, build in cases.items() if arguments.match in name}
-    if not (chosen or cases or "bandwidth" in suites):
+    models = [each for name, each in MODELS.items() if ONNX in suites and arguments.match in name]
+    if not (chosen or cases or models or "bandwidth" in suites):
         raise EqsatError(f"no workload has {arguments.match!r} in its name")
     with files.os_errors("create", arguments.output):
         arguments.output.mkdir(parents=True, exist_ok=True)
@@ -106,9 +112,10 @@ def _run(argv: list[str]) -> int:
         "format": FORMAT,
         "version": VERSION,
         "command": f"{PROGRAM} {shlex.join(argv)}".strip(),
-        "environment": environment() | {"threads": arguments.threads, "clock": arguments.clock},
+        "environment": environment((*LIBRARIES, *(arguments.peers if models else ())))
+        | {"threads": arguments.threads, "clock": arguments.clock},
         "roofline": asdict(bench.machine),
-        **{section: [] for section in ("workloads", "bandwidth", "optimizer")},
+        **{section: [] for section in ("workloads", "bandwidth", "optimizer", ONNX)},
         "failures": {},
     }
     statuses = set()
@@ -131,6 +138,11 @@ def _run(argv: list[str]) -> int:
         attempt("bandwidth", "bandwidth", partial(bandwidth.measured, bench))
     for name, build in cases.items():
         attempt(f"optimizing {name}", "optimizer", partial(optimizer.measured, name, build))
+    options = {"cost_model": arguments.cost_model, "profile": arguments.profile}
+    threads = sorted({1, arguments.threads})
+    for model in models:
+        work = partial(onnx_suite.measured, model, arguments.peers, threads, bench.timer, options)
+        attempt(model.name, ONNX, work)
     _write(results, arguments.output)
     return min(statuses, default=0)
 
@@ -164,10 +176,6 @@ def _diff(argv: list[str]) -> int:
 def main(argv: list[str]) -> int:
     """Exit status: 0 done, 1 a plan gave wrong values, 2 bad input or usage."""
     try:
-        if argv[:1] == ["onnx"]:
-            from benchmarks import onnx_suite  # imports ONNX Runtime
-
-            return onnx_suite.main(argv[1:])
         return _diff(argv[1:]) if argv[:1] == ["diff"] else _run(argv)
     except EqsatError as error:
         _log(f"error: {error}")

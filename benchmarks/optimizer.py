@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import multiprocessing
-import sys
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import eqsat
+from benchmarks.memory import peak_bytes
 from benchmarks.networks import residual_network
 from benchmarks.workloads import Workload
 from eqsat import Expr, ops, var
@@ -45,19 +44,6 @@ def _optimized(build: Callable[[], Any]) -> dict[str, Any]:
         "seconds": time.perf_counter() - started,
         "cpu_seconds": time.process_time() - working,
         "phases": dict(report.seconds),
-        "peak_bytes": _peak_bytes(),
+        "peak_bytes": peak_bytes(),
         "budget_exhausted": report.budget_exhausted,
     }
-
-
-def _peak_bytes() -> int | None:
-    """On Linux, `ru_maxrss` would include the peak of the process that started this one."""
-    if sys.platform == "linux":
-        fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-        return int(fields["VmHWM"].split()[0]) * 1024 if "VmHWM" in fields else None
-    elif sys.platform == "darwin":
-        import resource
-
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    else:
-        return None

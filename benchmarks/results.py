@@ -81,5 +81,10 @@ def _times(results: Record) -> Iterator[tuple[str, Time]]:
             yield f"{title(each)}: {name}", time(plan["measured_ns"], each["noise"], plan["spread"])
     for each in results["bandwidth"]:
         yield f"bandwidth: {each['name']}", time(each["measured_ns"], each["spread"])
+    for model in results["onnx"]:
+        for run in model["latencies"]:
+            for tool, each in run["tools"].items():
+                name = f"{model['name']} (threads: {run['threads']}): {tool}"
+                yield name, time(each["measured_ns"], run["noise"], each["spread"])
     for each in results["optimizer"]:
         yield f"optimizer: {each['name']}", time(each["seconds"] * 1e9)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
+from benchmarks.onnx_tools import EQSAT, ORIGINAL, PEERS
 from benchmarks.plans import DEFAULT
 from benchmarks.results import Record, Time, accuracy, closest_rival, distinct_plans, title
 from eqsat.units import in_bytes, in_time
@@ -30,6 +32,8 @@ def markdown(results: Record) -> str:
         *_predictions(results),
         *_bandwidth(results["bandwidth"]),
         *_optimizer(results["optimizer"]),
+        *_onnx_latency(results["onnx"]),
+        *_onnx_effort(results["onnx"]),
     ]
     if results["failures"]:
         parts += ["## Not timed", _table(["workload", "cause"], results["failures"].items())]
@@ -104,6 +108,50 @@ def _optimizer(cases: Sequence[Record]) -> Iterator[str]:
     for name, time in seconds.items():
         if name[-1] == "0" and name[:-1] in seconds:
             yield f"{name} takes {time / seconds[name[:-1]]:.1f} times as long as {name[:-1]}."
+
+
+def _onnx_tools(models: Sequence[Record]) -> list[str]:
+    return [tool for tool in (ORIGINAL, *PEERS, EQSAT) if any(tool in each["tools"] for each in models)]
+
+
+def _onnx_latency(models: Sequence[Record]) -> Iterator[str]:
+    tools = _onnx_tools(models)
+
+    def row(name: str, run: Record) -> list[str]:
+        times = run["tools"]
+        best = min((times[tool] for tool in times if tool != EQSAT), key=lambda each: each["eqsat_speedup"])
+        return [
+            name,
+            *(in_time(times[tool]["measured_ns"]) if tool in times else "failed" for tool in tools),
+            f"{best['eqsat_speedup']:.2f}x",
+            "{:.2f} to {:.2f}".format(*best["eqsat_speedup_interval"]),
+            f"{run['noise']:.1%}",
+        ]
+
+    for runs in zip(*(each["latencies"] for each in models), strict=True):
+        yield f"## Latency in ONNX Runtime, threads: {runs[0]['threads']}"
+        rows = map(row, (each["name"] for each in models), runs)
+        yield _table(["model", *tools, "over the best", "95% interval", "A/A noise"], rows)
+    if failures := [(m["name"], tool, why) for m in models for tool, why in m["failures"].items()]:
+        yield _table(["model", "optimizer", "why it was not timed"], failures)
+
+
+def _onnx_effort(models: Sequence[Record]) -> Iterator[str]:
+    figures: dict[str, tuple[str, Callable[[Any], str]]] = {
+        "nodes": ("Nodes", "{:,}".format),
+        "file_bytes": ("File size", in_bytes),
+        "seconds": ("Optimizer time", "{:.1f} s".format),
+        "peak_bytes": ("Optimizer peak memory", in_bytes),
+    }
+    for key, (heading, spelled) in figures.items() if models else ():
+        found = {m["name"]: {tool: each.get(key) for tool, each in m["tools"].items()} for m in models}
+        tools = [tool for tool in _onnx_tools(models) if any(each.get(tool) for each in found.values())]
+        rows = (
+            [name, *(spelled(each[tool]) if each.get(tool) else "" for tool in tools)]
+            for name, each in found.items()
+        )
+        yield f"## {heading}"
+        yield _table(["model", *tools], rows)
 
 
 def difference(old: Mapping[str, Time], new: Mapping[str, Time]) -> str:

@@ -35,6 +35,11 @@ class Result:
         """The program as an ONNX model, with all of its weights in memory."""
         return onnx.to_model(self.program)
 
+    def _repr_html_(self) -> str:
+        from eqsat.views import result_html  # the views build on this module
+
+        return result_html(self)
+
 
 def start(program: Program, options: Options, progress: Callable[[str], None] | None = None) -> Run:
     run = Run(options, getattr(program.origin, "target", None))
@@ -64,6 +69,16 @@ def _entries(program: Program, run: Run) -> list[Function]:
 
 def result_under(model: CostModel, program: Program, explored: Mapping[str, Explored], run: Run) -> Result:
     chosen = {name: choose(each, model, run) for name, each in explored.items()}
+    return result_of(model, program, explored, chosen, run)
+
+
+def result_of(
+    model: CostModel,
+    program: Program,
+    explored: Mapping[str, Explored],
+    chosen: Mapping[str, Chosen],
+    run: Run,
+) -> Result:
     functions = tuple(chosen[f.name].built.function if f.name in chosen else f for f in program.functions)
     with run.phase("report"):
         report = _report(model, explored, chosen, run)
@@ -81,7 +96,15 @@ def optimize_program(
 ) -> Result:
     model = cost_model(options.cost_model, program, options.profile)
     run = start(program, options, progress)
-    return result_under(model, program, explore_program(program, run), run)
+    if not options.measure:
+        return result_under(model, program, explore_program(program, run), run)
+    if not onnx.is_onnx(program):
+        raise EqsatError(
+            "measure applies only to ONNX models; `eqsat compare --measure` times other programs"
+        )
+    from eqsat.measured import measured_result  # imports ONNX Runtime
+
+    return measured_result(model, program, explore_program(program, run), run)
 
 
 def promises(options: Options) -> dict[str, Any]:

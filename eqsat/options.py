@@ -21,6 +21,11 @@ from lowering.ir.operator import Kind
 MODES = ("inference", "training")
 KINDS = {kind.value: kind for kind in Kind if kind is not Kind.FREE} | {"elementwise": Kind.ELEMENTWISE}
 
+RUNTIME_MODEL = "onnxruntime"
+# These rules pay only by how a runtime's kernels behave. The other built-in models cannot see that, and
+# would only search for longer; a user's own model gets them.
+RUNTIME_TOPICS = ("conv_forms", "runtime_forms")
+
 
 @dataclass(frozen=True)
 class Options:
@@ -44,12 +49,18 @@ class Options:
     max_nodes: int | None = None
     max_iterations: int = 1000
     time_limit: float = 300.0
+    measure: bool = False
+    threads: int = 1
 
     def known_rules(self) -> dict[str, Rule]:
         return builtin_rules() | {rule.name: rule for rule in self.rules}
 
-    def active_rules(self) -> list[Rule]:
-        allowed = (rule for rule in self.known_rules().values() if rule.exact or not self.exact)
+    def active_rules(self, *, for_onnx: bool = False) -> list[Rule]:
+        allowed = [rule for rule in self.known_rules().values() if rule.exact or not self.exact]
+        model = self.cost_model or (RUNTIME_MODEL if for_onnx else "roofline")
+        if isinstance(model, str) and model != RUNTIME_MODEL and ":" not in model:
+            idle = [rule for rule in builtin_rules().values() if rule.topic in RUNTIME_TOPICS]
+            allowed = [rule for rule in allowed if rule not in idle]
         return [rule for rule in allowed if rule.name not in self.skip_rules]
 
     def node_budget(self, input_nodes: int) -> int:
@@ -88,6 +99,10 @@ def _expect_known(what: str, name: object, known: Collection[str]) -> None:
 
 
 def _check(options: Options) -> None:
+    if not isinstance(options.threads, int) or options.threads < 1:
+        raise EqsatError(f"threads must be an integer from 1 up, not {options.threads!r}")
+    if options.threads > 1 and not options.measure:
+        raise EqsatError("threads applies only with measure; the cost models are for one thread")
     _expect_known("mode", options.mode, MODES)
     _expect_known("extractor", options.extractor, EXTRACTORS)
     if not isinstance(options.rules, Collection) or not all(isinstance(r, Rule) for r in options.rules):

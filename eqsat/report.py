@@ -10,6 +10,7 @@ from typing import Any
 
 FORMAT = "eqsat-report"
 VERSION = 1
+ORIGINAL, CLEAN_UP = "original", "clean-up"
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,26 @@ class Search:
 
 
 @dataclass(frozen=True)
+class Latency:
+    name: str  # "original", "clean-up", or an extraction's
+    median_ns: float
+    speedup: float  # over the original, with its 95% confidence interval
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What `measure` found in ONNX Runtime."""
+
+    threads: int
+    chosen: str
+    faster: bool  # whether the chosen candidate beats the original beyond noise
+    noise: float  # the largest relative difference that the A/A control cannot rule out
+    candidates: tuple[Latency, ...]
+
+
+@dataclass(frozen=True)
 class Report:
     cost_model: str
     before: Figures  # the input as the user's requirements leave it, grouped with nothing recomputed
@@ -75,6 +96,7 @@ class Report:
     warnings: tuple[str, ...]
     searches: tuple[Search, ...]
     seconds: Mapping[str, float] = field(compare=False)  # by phase
+    measured: Measured | None = field(default=None, compare=False)
 
     @property
     def budget_exhausted(self) -> str | None:

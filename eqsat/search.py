@@ -4,25 +4,36 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
-from eqsat.cost.protocol import CostModel
+from eqsat.cost.protocol import CostModel, Kernel
 from eqsat.cost.traffic import Traffic
-from eqsat.extract import extract
+from eqsat.extract import Extraction, extract
 from eqsat.extract.build import Built, build
 from eqsat.extract.grouping import as_planned, grouped, ungrouped
-from eqsat.extract.plan import Candidate, improves, in_order, total
+from eqsat.extract.plan import Candidate, improves, in_order, single, total
 from eqsat.options import KINDS, Options
 from eqsat.requirements import admission, meeting_requirements, promised_ranges
 from eqsat.saturate import Budget, Saturation, saturate
+from lowering import ops
 from lowering.egraph.explain import rules_used
 from lowering.egraph.graph import FOLD, Context, usual_fold_limit
-from lowering.egraph.snapshot import Snapshot, Viewpoint, snapshot_of_egraph, snapshot_of_function
+from lowering.egraph.snapshot import (
+    Node,
+    Snapshot,
+    Value,
+    Viewpoint,
+    snapshot_of_egraph,
+    snapshot_of_function,
+)
 from lowering.egraph.terms import Term
+from lowering.ir.operator import Kind
 from lowering.ir.program import Function
+
+_BEYOND_RELAY = (ops.hard_sigmoid, ops.hard_swish, ops.gelu)
 
 
 @dataclass
@@ -66,6 +77,21 @@ class Chosen:
     timed_out: bool
 
 
+@runtime_checkable
+class Runtime(Protocol):
+    """The cost model of a runtime that makes its own kernels and layouts of whatever program it is given."""
+
+    def cost(self, kernel: Kernel) -> float: ...
+
+    def groups(self, snapshot: Snapshot) -> Iterable[Sequence[Node]]: ...
+
+    def search(
+        self,
+        snapshot: Snapshot,
+        extractor: Callable[[Snapshot, CostModel, Sequence[Sequence[Node]]], Iterable[Node]],
+    ) -> Mapping[Value, Node]: ...
+
+
 def explore(function: Function, run: Run, *, is_entry: bool = True) -> Explored:
     """`is_entry` says that the function's inputs come from the user, whose promises therefore hold for them."""
     options, target = run.options, run.target
@@ -78,10 +104,10 @@ def explore(function: Function, run: Run, *, is_entry: bool = True) -> Explored:
         promised_ranges(function, options.input_ranges if is_entry else {}),
         options.assume_finite,
         frozenset(options.keep),
-        (lambda node: required(node) and target.admits(node)) if target else required,
+        lambda node: required(node) and (target.admits(node) if target else node.op not in _BEYOND_RELAY),
         None if FOLD in options.skip_rules else fold_limit,
     )
-    rules = options.active_rules()
+    rules = options.active_rules(for_onnx=target is not None)
     # Extraction has no result until it has gone through the e-graph, so rewriting gets only part of the time.
     budget = Budget(
         options.node_budget(len(function.nodes)), options.max_iterations, run.started + options.time_limit / 3
@@ -96,6 +122,8 @@ def explore(function: Function, run: Run, *, is_entry: bool = True) -> Explored:
 
 def choose(explored: Explored, model: CostModel, run: Run) -> Chosen:
     """The cheapest program found, which never costs more than the input."""
+    if isinstance(model, Runtime):
+        return _choose_for_runtime(explored, model, run)
     function, written, snapshot = explored.function, explored.written, explored.snapshot
     with run.phase("group input"):
         plan = ungrouped(written, model)
@@ -107,18 +135,60 @@ def choose(explored: Explored, model: CostModel, run: Run) -> Chosen:
             [snapshot.node_of[n.expr] for n in k.body.values() if n.expr in snapshot.node_of]
             for k in baseline
         ]
-        found = extract(
-            snapshot, model, [nodes for nodes in given if nodes], extractor=run.options.extractor,
-            deadline=run.started + run.options.time_limit, progress=run.progress,
-        )  # fmt: skip
+        found = _extracted(snapshot, model, [nodes for nodes in given if nodes], run)
     with run.phase("build"):
         before = _built(function, written, baseline, model, run)
         if found.is_sum and improves(total(baseline), total(found.kernels)):
             return Chosen(before.function, before, found.bound, Counter(), found.timed_out)
         built = build(function, snapshot, found.kernels)
-        terms = {node: term for node, term in built.origin.items() if isinstance(term, Term)}
-        rules = rules_used(explored.saturation.graph, built.function.result, terms)
+        rules = _rules_behind(built, explored)
         return Chosen(before.function, _regrouped(built, model, run), found.bound, rules, found.timed_out)
+
+
+def _extracted(snapshot: Snapshot, model: CostModel, given: Sequence[Sequence[Node]], run: Run) -> Extraction:
+    deadline = run.started + run.options.time_limit
+    return extract(
+        snapshot, model, given, extractor=run.options.extractor, deadline=deadline, progress=run.progress
+    )
+
+
+def _rules_behind(built: Built, explored: Explored) -> Counter[str]:
+    terms = {node: term for node, term in built.origin.items() if isinstance(term, Term)}
+    return rules_used(explored.saturation.graph, built.function.result, terms)
+
+
+def _choose_for_runtime(explored: Explored, model: Runtime, run: Run) -> Chosen:
+    """The search's prices include a margin for the model's error, so its bound is none on the result's cost."""
+    found: list[Extraction] = []
+
+    def extractor(snapshot: Snapshot, prices: CostModel, given: Sequence[Sequence[Node]]) -> list[Node]:
+        found.append(_extracted(snapshot, prices, given, run))
+        return [node for kernel in found[-1].kernels for node in kernel.body.values()]
+
+    with run.phase("group input"):
+        before, input_cost = _as_run(explored.function, model, run)
+    with run.phase("extract"):
+        selected = model.search(explored.snapshot, extractor)
+    with run.phase("build"):
+        alone = {value: single(node, Traffic()) for value, node in selected.items()}
+        built = build(explored.function, explored.snapshot, in_order(alone, explored.snapshot.root))
+        after, cost = _as_run(built.function, model, run)
+        timed_out = any(each.timed_out for each in found)
+        if improves((input_cost, 1), (cost, 0)):
+            return Chosen(before.function, before, None, Counter(), timed_out)
+        return Chosen(before.function, after, None, _rules_behind(built, explored), timed_out)
+
+
+def _as_run(function: Function, model: Runtime, run: Run) -> tuple[Built, float]:
+    """The function with the runtime's kernels, and their cost."""
+    snapshot = snapshot_of_function(function, run.view)
+    kernels = []
+    for nodes in model.groups(snapshot):
+        body = {node.value: node for node in nodes}
+        inputs = tuple(dict.fromkeys(x for node in nodes for x in node.operands if x not in body))
+        cost = 0.0 if nodes[-1].kind is Kind.FREE else model.cost(Kernel(nodes, inputs))
+        kernels.append(Candidate(nodes[-1].value, body, inputs, None, cost, 0))
+    return build(function, snapshot, kernels), total(kernels)[0]
 
 
 def _built(

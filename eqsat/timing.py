@@ -19,7 +19,7 @@ from typing import Any, TypeAlias
 _WARM_UP_CALLS = 3  # the first calls fault in their memory
 _SHORTEST_SAMPLE_NS = 1e6  # shorter calls are timed in batches
 _CACHED_CALL_NS = 4e6  # a longer call streams more data than a cache holds, or computes too long to care
-_LIBRARIES = ("eqsat", "egglog", "highspy", "numpy", "apache-tvm", "onnx", "onnxruntime")
+LIBRARIES = ("eqsat", "egglog", "highspy", "numpy", "apache-tvm", "onnx", "onnxruntime")
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def _timed(call: Callable[[], object], repeats: int, clock: Callable[[], int]) -
     return max(clock() - start, 1) / repeats
 
 
-def environment(libraries: Sequence[str] = _LIBRARIES) -> dict[str, Any]:
+def environment(libraries: Sequence[str] = LIBRARIES) -> dict[str, Any]:
     """The machine and the versions that a measurement depends on."""
     versions = {"python": platform.python_version()}
     for name in libraries:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 import io
 import os
 import sys
@@ -36,7 +36,8 @@ def _root(
     """
 
 
-def _app() -> typer.Typer:
+def _app(arguments: list[str]) -> typer.Typer:
+    """Only the command that is named is imported; help and mistakes need them all."""
     app = typer.Typer(
         no_args_is_help=True,
         add_completion=False,
@@ -45,9 +46,8 @@ def _app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    for name in COMMANDS:
-        if importlib.util.find_spec(f"{__name__}.{name}"):
-            app.command()(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+    for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
+        app.command()(getattr(importlib.import_module(f"{__name__}.{name}"), name))
     return app
 
 
@@ -58,7 +58,7 @@ def main(arguments: list[str] | None = None) -> None:
             stop_on_signals()
             _use_utf8()
         try:
-            _app()(arguments, prog_name="eqsat")
+            _app(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="eqsat")
         except SystemExit as exit:
             if isinstance(
                 exit.__context__, BrokenPipeError

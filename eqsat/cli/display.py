@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from eqsat.report import Report
+from eqsat.report import CLEAN_UP, ORIGINAL, Measured, Report
 from eqsat.units import in_bytes, in_time
 
 _QUIET_SECONDS = 2.0  # a log gets a line of progress at most this often
@@ -62,7 +62,9 @@ def print_summary(report: Report, out: Console) -> None:
         row("traffic", "traffic", in_bytes),
         row("modelled time", "modelled_ns", in_time),
     ]
-    if report.cost_model not in ("traffic", "roofline"):
+    if report.cost_model == "onnxruntime":
+        rows[-1] = row("modelled time", "cost", in_time)
+    elif report.cost_model not in ("traffic", "roofline"):
         rows.append(row(f"{report.cost_model} cost", "cost", "{:,.0f}".format))
     rows.append(["gap to the bound", "", "unknown" if report.gap is None else f"{report.gap:.2%}", ""])
     out.print(table(["", "before", "after", "change"], rows))
@@ -77,5 +79,20 @@ def print_summary(report: Report, out: Console) -> None:
         out.print(f"values recomputed in several kernels: {len(report.duplicates)}, saving {saved}")
     if report.budget_exhausted:
         out.print(f"the budget of {report.budget_exhausted} ran out; this is the best program found so far")
+    if report.measured:
+        _print_measured(report.measured, out)
     for warning in report.warnings:
         console(stderr=True).print(f"warning: {warning}")
+
+
+def _print_measured(measured: Measured, out: Console) -> None:
+    rows = [
+        [each.name, in_time(each.median_ns), f"{each.speedup:.2f}x", f"{each.low:.2f} to {each.high:.2f}"]
+        for each in measured.candidates
+    ]
+    out.print(table(["measured", "latency", "speedup", "95% interval"], rows))
+    out.print(f"threads: {measured.threads}; noise in the A/A control: {measured.noise:.1%}")
+    kept = {CLEAN_UP: "the plain clean-up", ORIGINAL: "the model as it was read"}.get(
+        measured.chosen, f"the extraction {measured.chosen!r}"
+    )
+    out.print(f"kept {kept}" if measured.faster else f"nothing beats the original beyond noise; kept {kept}")

@@ -89,6 +89,8 @@ FLAGS = (
     ),
     Flag("max_iterations", int | None, "The iteration budget. Default: 1000.", "N"),
     Flag("time_limit", float | None, "The time budget. Default: 300.", "SECONDS"),
+    Flag("measure", bool, "ONNX: time a few extractions in ONNX Runtime, and keep the fastest."),
+    Flag("threads", int | None, "ONNX: the threads for --measure. Default: 1.", "N"),
     Flag(
         "typical_shape",
         _MANY,
@@ -110,10 +112,11 @@ FLAGS = (
 def with_optimizer_flags(
     *, without: tuple[str, ...] = ()
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Gives a command the flags. It gets those that were used as keywords in its `options` parameter."""
-    flags = [flag for flag in FLAGS if flag.keyword not in without]
+    """Gives a command the flags that it lacks. It gets those that were used as keywords in `options`."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        flags = [f for f in FLAGS if f.keyword not in (*without, *inspect.signature(command).parameters)]
+
         @functools.wraps(command)
         def wrapper(**given: Any) -> None:
             values = [(flag, given.pop(flag.keyword)) for flag in flags]

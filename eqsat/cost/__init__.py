@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import importlib.util
 from collections.abc import Callable
 
 from eqsat.cost.fusion import Fusion
 from eqsat.cost.machine import Machine
 from eqsat.cost.onnx_nodes import OnnxNodes
+from eqsat.cost.onnxruntime import OnnxRuntime
 from eqsat.cost.op_count import OpCount
 from eqsat.cost.profile import Profile, read_profile
 from eqsat.cost.protocol import CostModel
@@ -32,13 +32,6 @@ def _roofline(program: Program, profile: Profile) -> CostModel:
 def _onnxruntime(program: Program, profile: Profile) -> CostModel:
     if not is_onnx(program):
         raise EqsatError("the cost model onnxruntime applies only to ONNX models")
-    if importlib.util.find_spec("eqsat.cost.onnxruntime") is None:
-        return _op_count(program, profile)
-    try:
-        from eqsat.cost.onnxruntime import OnnxRuntime
-    except ImportError:
-        return _op_count(program, profile)
-
     return OnnxRuntime(profile.section("onnxruntime"))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from eqsat.rules.arithmetic import require_modest_factors, require_regroupable
+from eqsat.rules.examples import example
 from eqsat.rules.guards import constant
 from eqsat.rules.language import Declined, present, require, rule
 from lowering import ops
@@ -52,14 +53,15 @@ def _matches(found: Array | None, wanted: list[float], dtype: str) -> bool:
     return bool(np.allclose(found, wanted, rtol=_ULPS * dtypes.epsilon(dtype), atol=0))
 
 
-@rule(
+GELU_PATTERNS = (
     f"multiply(factor, gate := add({_CURVE}, const()))",
     f"multiply(factor, gate := add(multiply({_CURVE}, const()), const()))",
     f"multiply(factor, gate := multiply(add({_CURVE}, const()), const()))",
-    exact=False,
 )
-def recognize_gelu(root: Term, factor: Term, gate: Term, curve: Term, argument: Term) -> Expr:
-    """`x * (1 + erf(x / sqrt(2)))` is twice a GELU, and so is its approximation by tanh."""
+
+
+def gelu_in(root: Term, factor: Term, gate: Term, curve: Term, argument: Term) -> tuple[Term, str, float]:
+    """For a match of those patterns: the operand of the GELU, its form, and the factor on it."""
     require_regroupable(root)
     line = present(_coefficients(gate, curve), "the gate is no function of the curve")
     require(len(line) == 2 and line[0] == line[1], "the gate is no multiple of 1 plus the curve")
@@ -72,6 +74,27 @@ def recognize_gelu(root: Term, factor: Term, gate: Term, curve: Term, argument: 
         if slope is not None and len(slope) == 2 and slope[0] == 0:
             scale = 2 * slope[1:] * line[0]
             require_modest_factors(scale)
-            whole = ops.gelu(x, form)
-            return whole if scale[0] == 1 else whole * constant(scale[0], root.dtype)
+            return x, form, float(scale[0])
     raise Declined("the curve's argument is not GELU's")
+
+
+def spelled_gelu(x: Expr, form: str, scale: float = 1) -> Expr:
+    """In the grouping that runtimes fuse, or else in the one with the fewest operators."""
+    curve = (
+        ops.erf(x / math.sqrt(2)) if form == "none" else ops.tanh((x * x * (_SLOPE * 0.044715) + _SLOPE) * x)
+    )
+    return x * (curve + 1) * (scale / 2)
+
+
+@rule(
+    *GELU_PATTERNS,
+    exact=False,
+    examples=[
+        example(lambda x: spelled_gelu(x, "none"), (4, 50)),
+        example(lambda x: x * 0.5 * (1 + ops.tanh(_SLOPE * (x + 0.044715 * x**3))), (4, 50)),
+    ],
+)
+def recognize_gelu(root: Term, factor: Term, gate: Term, curve: Term, argument: Term) -> Expr:
+    """`x * (1 + erf(x / sqrt(2)))` is twice a GELU, and so is its approximation by tanh."""
+    x, form, scale = gelu_in(root, factor, gate, curve, argument)
+    return ops.gelu(x, form) if scale == 1 else ops.gelu(x, form) * constant(scale, root.dtype)

@@ -10,7 +10,8 @@ from eqsat.rules.arithmetic import (
     require_modest_shifts,
     require_regroupable,
 )
-from eqsat.rules.guards import as_float64, computed, full_rank, require_room
+from eqsat.rules.examples import Weights, example
+from eqsat.rules.guards import as_float64, computed, equals, full_rank, require_room
 from eqsat.rules.language import require, rule
 from eqsat.rules.weights import Linear
 from lowering import ops
@@ -28,10 +29,28 @@ def _require_no_broadcast(x: Term, result: Term) -> None:
     require(x.shape == result.shape, "the constant broadcasts the data")
 
 
+def _require_scales(scale: Term) -> None:
+    require(not equals(scale, 1), "the scale is 1")
+
+
+def _require_furthest(x: Term) -> None:
+    """Each folding is a copy of the weights, so a scale is first combined with the scales before it."""
+    forms = (node.operands for node in x.producers(ops.multiply, ops.divide))
+    further = (
+        a for pair in forms for a, b in (pair, pair[::-1]) if b.is_constant and b.range.only is not None
+    )
+    require(not any(not a.same(x) for a in further) or _is_shared(x), "an earlier scale can join it")
+
+
+def _is_shared(x: Term) -> bool:
+    return sum(user.is_input for user in x.users(Trait.POINTWISE, Trait.ACCUMULATES, Trait.MOVES)) > 1
+
+
 def _scaled_outputs(root: Term, linear: Term, scale: Term) -> Expr:
     _require_no_broadcast(linear, root)
-    weights = Linear.of(linear)
+    _require_scales(scale)
     require_room(root, linear.op, limit=MAX_WEIGHTINGS)
+    weights = Linear.of(linear)
     return weights.scaled(linear.operands[0], outputs=weights.outputs.vector(scale))
 
 
@@ -44,6 +63,7 @@ def fold_scale_after_weights(root: Term, linear: Term, scale: Term) -> Expr:
 @rule(f"multiply(add(linear := {LINEAR}(x, const()), bias := const()), scale := const())", exact=False)
 def fold_scale_after_bias(root: Term, linear: Term, bias: Term, scale: Term) -> Expr:
     """A scale after a bias folds into the weights and the bias."""
+    require_room(root, ops.add, limit=MAX_GROUPINGS)
     result = _scaled_outputs(root, linear, scale) + bias * scale
     require(np.all(np.isfinite(computed(bias * scale))), "the scaled bias is not finite")
     return result
@@ -53,8 +73,10 @@ def fold_scale_after_bias(root: Term, linear: Term, bias: Term, scale: Term) -> 
 def fold_scale_before_weights(root: Term, scaled: Term, x: Term, scale: Term) -> Expr:
     """A scale of each input channel is a scale of its weights."""
     _require_no_broadcast(x, scaled)
-    weights = Linear.of(root)
+    _require_scales(scale)
+    _require_furthest(x)
     require_room(root, root.op, limit=MAX_WEIGHTINGS)
+    weights = Linear.of(root)
     return weights.scaled(x, inputs=weights.inputs.vector(scale))
 
 
@@ -80,6 +102,8 @@ def fold_scale_past_shift(root: Term, shifted: Term, x: Term, scale: Term, shift
     """`a * x + b` is `a * (x + b / a)`, so the scale folds even where padding stops the shift."""
     _require_no_broadcast(x, shifted)
     require(not _sees_no_padding(root), "the shift can fold too")
+    _require_scales(scale)
+    _require_furthest(x)
     require_regroupable(root)
     require_room(root, root.op, limit=MAX_WEIGHTINGS)
     linear = Linear.of(root)
@@ -137,7 +161,16 @@ def _takes_scale(x: Term, depth: int = 3) -> bool:
     return False
 
 
-@rule("multiply(total := add(a, b), scale := const())", exact=False)
+@rule(
+    "multiply(total := add(a, b), scale := const())",
+    exact=False,
+    examples=[
+        example(
+            lambda x, v, w: (ops.relu(ops.dense(x, v)) + ops.dense(x, w)) * 0.3,
+            (2, 3), Weights(4, 3), Weights(4, 3),
+        )
+    ],
+)  # fmt: skip
 def scale_both_paths(root: Term, total: Term, a: Term, b: Term, scale: Term) -> Expr:
     """A scale of a sum scales each path, which pays where both have weights to fold it into."""
     require_regroupable(root)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from eqsat.rules.examples import Weights, example
 from eqsat.rules.language import require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
@@ -28,7 +29,18 @@ def _output_axes(node: Term) -> tuple[int, int]:
     return position(weight, kernel.index("O")), position(result, 1)
 
 
-@rule("(convolves | dense | matmul | batch_matmul)(x, w)", exact=False)
+@rule(
+    "(convolves | dense | matmul | batch_matmul)(x, w)",
+    exact=False,
+    examples=[
+        example(
+            lambda x, v, w: ops.concatenate([ops.conv2d(x, v, padding=1), -ops.conv2d(x, w, padding=1)], 1),
+            (2, 3, 5, 4), Weights(2, 3, 3, 3), Weights(4, 3, 3, 3),
+        ),
+        example(lambda x, v, w: ops.dense(x, v) * ops.dense(x, w), (2, 3), Weights(4, 3), Weights(4, 3)),
+        example(lambda x, v, w: ops.matmul(x, v) - ops.matmul(x, w), (2, 5, 3), (3, 4), (3, 1)),
+    ],
+)  # fmt: skip
 def merge_siblings(root: Term, x: Term, w: Term) -> Expr:
     """Siblings are slices of one wider operator, which reads their data once."""
     require(root.is_input, "only the input's own operators are merged")

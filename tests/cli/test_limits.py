@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 from command_line import command, finished, process, saved
 
 import eqsat
+from eqsat import ops
 from lowering import limits
 from lowering.ir.expr import CONST
 from lowering.ir.types import byte_size
@@ -38,6 +40,7 @@ def chain(first: str, step: str, count: int, last: str = "%v") -> str:
 HUGE_INPUT = "fn (%x: Tensor[(1000000, 1000000), float32]) { exp(%x) }"
 HUGE_VALUE = "fn (%x: Tensor[(n), float32]) { sum(exp(tile(%x, reps=[100000, 100000]))) }"
 CALLS = "def @f0() { 1 }" + "".join(f"def @f{i + 1}() {{ @f{i}() }}" for i in range(2000))
+INNER_CALLS = "fn (%a: int8) { " + "%f = fn (%a) { " * 30 + "-%a" + " }; %f(%f(%a))" * 30 + " }"
 OVER = [
     ("optimize", "fn () { " + "(" * 10_000_000, "nested more than the limit"),
     ("optimize", "fn () { " + "- " * 5000 + "1 }", "nested more than the limit"),
@@ -45,6 +48,7 @@ OVER = [
     ("optimize", chain("%x", "(%v,)", 5000), "tuples are nested"),
     ("optimize", chain("%x", "(%v, %v)", 50), "100,000 fields"),
     ("optimize", chain("fn (%a) { -%a }", "fn (%a) { %v(%v(%a)) }", 25, "%v(%x)"), "once calls are inlined"),
+    ("optimize", INNER_CALLS, "once calls are inlined"),
     ("optimize", CALLS, "calls are nested"),
     ("optimize", chain("%x", "expand_dims(%v, axis=0)", 64), "64 axes"),
     ("optimize", chain("%x", "expand_dims(%v, axis=0, num_newaxis=1000000000)", 1), "limit"),
@@ -77,12 +81,13 @@ def test_each_limit_refuses_under_a_memory_cap(tmp_path: Path) -> None:
         ("lowering.files.MAX_TEXT_BYTES", "<stdin> is larger than the limit"),
         ("lowering.formats.relay.tokens.MAX_CODE_CHARACTERS", "before the metadata is over the limit"),
         ("lowering.formats.relay.tokens.MAX_TOKENS", "limit of 50 tokens"),
+        ("lowering.formats.relay.inlining.MAX_TOKENS", "50 tokens once calls are inlined"),
         ("lowering.formats.relay.reader.MAX_NODES", "limit of 50 nodes"),
     ],
 )
 def test_limits_on_length(limit: str, cause: str, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(limit, 50)
-    status, _, err = command("run", "-", stdin=chain("%x" + " + %x" * 60, "", 0).encode())
+    status, _, err = command("run", "-", stdin=chain("fn () { %x" + " + %x" * 60 + " }()", "", 0).encode())
     assert status == 2
     assert cause in err
 
@@ -92,12 +97,16 @@ def test_nesting_and_length_within_the_limits_are_read() -> None:
     assert eqsat.run(eqsat.parse(deep), {"x": [0]})[0].tolist() == [60]
 
 
-@pytest.mark.parametrize("step", ["tile(%v, reps=[2])", "concatenate((%v, %v))"])
+@pytest.mark.parametrize(
+    "doubled", [lambda v: ops.tile(v, [2]), lambda v: ops.concatenate([v, v])], ids=["tile", "concatenate"]
+)
 def test_a_constant_too_large_to_fold_is_left_for_run_time(
-    step: str, monkeypatch: pytest.MonkeyPatch
+    doubled: Callable[[eqsat.Expr], eqsat.Expr], monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.setattr("lowering.egraph.graph.MAX_FOLDED_BYTES", 1 << 16)
-    program = eqsat.parse(chain('ones(shape=[1], dtype="float32")', step, 20, "%x + %v"))
-    nodes = eqsat.optimize(program).program.function().nodes
+    value = eqsat.const([1.0, 2.0])
+    for _ in range(20):
+        value = doubled(value)
+    nodes = eqsat.optimize(eqsat.var("x", 1) + value).program.function().nodes
     assert max(byte_size(node.type) for node in nodes if node.op is CONST) <= 1 << 16
-    assert nodes[-1].shape == (1 << 20,)
+    assert nodes[-1].shape == (2 << 20,)

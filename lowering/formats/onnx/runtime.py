@@ -51,6 +51,8 @@ class Session:
             )
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = threads or 0
+        # Threads that spin on after a run would take the cores from the next session that is timed.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         if not optimized:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if library is not None:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from lowering import ops
 from lowering.errors import EqsatError, suggestion
-from lowering.formats.relay import syntax
+from lowering.formats.relay import inlining, syntax
 from lowering.formats.relay.calls import CALLABLE, RelaySource, ungrouped
 from lowering.formats.relay.metadata import CONSTANTS, Metadata
 from lowering.formats.relay.tokens import Cursor, Token
@@ -17,7 +17,7 @@ from lowering.ir.expr import CONST, VAR, Expr, apply, const, field, postorder
 from lowering.ir.operator import Kind
 from lowering.ir.program import Function, Program
 from lowering.ir.types import Type, compatible
-from lowering.limits import MAX_NESTING, MAX_NODES, MAX_TOKENS
+from lowering.limits import MAX_NESTING, MAX_NODES
 
 _UNSUPPORTED = {
     "if": "control flow (if)",
@@ -49,7 +49,6 @@ class _Closure:
     signature: _Signature
     scope: Scope
     tokens: int  # in its body
-    inlined_tokens: int  # with those of the outer functions that it calls
 
 
 Scope: TypeAlias = ChainMap[str, Expr | _Closure]
@@ -85,6 +84,7 @@ class _Reader:
 
     def module(self) -> Program:
         cursor = self.cursor
+        inlining.refuse_exponential_calls(cursor)
         while cursor.peek().kind != "end" or not self.signatures:
             self._refuse_unsupported()
             token = cursor.peek()
@@ -288,9 +288,7 @@ class _Reader:
         used = self.cursor.tokens[signature.body : self.cursor.index]
         names = [self.cursor.unquoted(token) for token in used if token.kind == "local"]
         captured = {stem: scope[stem] for name in names for stem in _stems(name) if stem in scope}
-        called = [value for value in map(captured.get, names) if isinstance(value, _Closure)]
-        inlined = len(used) + sum(closure.inlined_tokens for closure in called)
-        return _Closure(signature, ChainMap(captured), len(used), inlined)
+        return _Closure(signature, ChainMap(captured), len(used))
 
     def _lookup(self, token: Token, scope: Scope) -> Expr | _Closure:
         """A name may hold dots, so `%a.0` is a field only if nothing has that whole name."""
@@ -323,11 +321,8 @@ class _Reader:
     def _inline(self, closure: _Closure, arguments: list[Expr], token: Token) -> Expr:
         signature = closure.signature
         self._check_arguments(signature, arguments, token)
-        if self.tokens_read + closure.inlined_tokens > MAX_TOKENS:
-            raise EqsatError(
-                f"the program has more than the limit of {MAX_TOKENS:,} tokens once calls are inlined"
-            )
         self.tokens_read += closure.tokens
+        inlining.expect_length(self.cursor, self.tokens_read, token)
         names = [self.cursor.unquoted(param) for param, _ in signature.params]
         before = len(self.kernels)
         result = self._body(signature, closure.scope.new_child(dict(zip(names, arguments, strict=True))))

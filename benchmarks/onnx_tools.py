@@ -1,0 +1,66 @@
+"""The ONNX optimizers that are compared. Each run has a new process, for its time and its peak memory."""
+
+from __future__ import annotations
+
+import importlib
+import multiprocessing
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import onnx
+
+from benchmarks.memory import peak_bytes
+from lowering.errors import EqsatError
+
+EQSAT, ORIGINAL = "eqsat", "original"
+PEERS = ("onnxsim", "onnxslim", "onnxscript")
+_Tool: TypeAlias = Callable[[Any, Path, Path, Mapping[str, Any]], None]
+
+
+def _eqsat(module: Any, source: Path, target: Path, options: Mapping[str, Any]) -> None:
+    module.save(module.optimize(module.load(source), **options).program, target)
+
+
+def _onnxsim(module: Any, source: Path, target: Path, options: Mapping[str, Any]) -> None:
+    onnx.save(module.simplify(onnx.load(source))[0], target)
+
+
+def _onnxslim(module: Any, source: Path, target: Path, options: Mapping[str, Any]) -> None:
+    onnx.save(module.slim(onnx.load(source)), target)
+
+
+def _onnxscript(module: Any, source: Path, target: Path, options: Mapping[str, Any]) -> None:
+    onnx.save(module.optimizer.optimize(onnx.load(source)), target)
+
+
+_TOOLS: dict[str, _Tool] = {
+    EQSAT: _eqsat,
+    "onnxsim": _onnxsim,
+    "onnxslim": _onnxslim,
+    "onnxscript": _onnxscript,
+}
+
+
+def optimized(tool: str, source: Path, target: Path, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Writes `target`, and gives what that took, from file to file. The peers run with their defaults."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        try:
+            return pool.submit(_timed, tool, source, target, options).result()
+        except Exception as error:  # a peer may fail in any way, or take its process down
+            raise EqsatError(f"{type(error).__name__}: {' '.join(str(error).split())}") from None
+
+
+def _timed(tool: str, source: Path, target: Path, options: Mapping[str, Any]) -> dict[str, Any]:
+    module = importlib.import_module(tool)
+    started = time.perf_counter()
+    _TOOLS[tool](module, source, target, options)
+    return {"seconds": time.perf_counter() - started, "peak_bytes": peak_bytes()}
+
+
+def node_count(graph: onnx.GraphProto) -> int:
+    """Subgraphs count, and Constant nodes do not."""
+    bodies = (each.g for node in graph.node for each in node.attribute if each.HasField("g"))
+    return sum(node.op_type != "Constant" for node in graph.node) + sum(map(node_count, bodies))
