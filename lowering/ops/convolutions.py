@@ -18,6 +18,7 @@ from lowering.ir.expr import Expr
 from lowering.ir.operator import Kind, Operator, Trait, Work
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType, elements
+from lowering.ops import pointwise_ranges
 from lowering.ops.common import Draft, data_letters, layout_of, logical, paddings, result_layout, spatial
 
 
@@ -45,9 +46,18 @@ def _factors(x: Array, w: Array, out_dtype: str, depth: int) -> tuple[Array, Arr
     return x.astype(np.float64 if exact else np.int64), w.astype(np.float64 if exact else np.int64)
 
 
+def _only_scales(node: Expr) -> bool:
+    """For a sum of one product: whether it is a float convolution that never reads a zero of its own."""
+    x, w = node.operands
+    floats = dtypes.is_float(node.dtype) and x.dtype == w.dtype == node.dtype and x is not w
+    return floats and "output_padding" not in node.attrs and not any(node.attrs.get("padding", [1]))
+
+
 def _products_range(depth: Callable[[Expr], Dim]) -> Callable[[Expr, Range, Range], Range]:
     def rule(node: Expr, x: Range, w: Range) -> Range:
         count = depth(node)
+        if count == 1 and _only_scales(node):
+            return pointwise_ranges.multiply(node, x, w)
         if not isinstance(count, int) or not all(dtypes.is_integer(v.dtype) for v in (node, *node.operands)):
             return ranges.full(node.dtype)
         corners = [0] + [a * b * count for a in (x.low, x.high) for b in (w.low, w.high)]

@@ -3,15 +3,15 @@
 import json
 import sys
 from functools import partial
-from types import SimpleNamespace
 
 import onnx
+import onnx.parser
 import pytest
 from cost_samples import fan_out, needs_plots, needs_tvm, onnx_model, saved
 
-import benchmarks
 import eqsat
-from benchmarks import bandwidth, harness, networks, plans, plots, results, tables, workloads
+from benchmarks import bandwidth, harness, networks, onnx_suite, plans, plots, results, tables, workloads
+from benchmarks.onnx_models import Input, Model
 from eqsat.cost.machine import Machine
 from eqsat.timing import measure
 from lowering.ir.program import as_program
@@ -51,7 +51,7 @@ def document(default_ns=100):
     }
     case = {"operators": 20, "phases": {"extract": 1}, "peak_bytes": 1e8, "budget_exhausted": None}
     return {
-        "format": results.FORMAT, "version": 1, "command": "", "failures": {}, "bandwidth": [],
+        "format": results.FORMAT, "version": 1, "command": "", "failures": {}, "bandwidth": [], "onnx": [],
         "environment": {"processor": "", "cores": 1, "system": "", "threads": 1, "clock": "", "versions": {}},
         "workloads": [{"name": "a|b", "size": "memory", "noise": 0.02, "plans": timed}],
         "optimizer": [case | {"name": "residual 20", "seconds": 2}, case | {"name": "residual 200", "seconds": 25}],
@@ -116,16 +116,46 @@ def test_the_optimizer_is_timed_by_phase(run):
     assert sys.platform != "linux" or case["peak_bytes"] > 1e7
 
 
-def test_the_onnx_suite_gets_its_own_arguments(monkeypatch):
-    monkeypatch.setattr(benchmarks, "onnx_suite", SimpleNamespace(main=len), raising=False)
-    assert harness.main(["onnx", "--any", "thing", "else"]) == 3
+@pytest.fixture
+def cached_model(tmp_path, monkeypatch):
+    """In place of the suite's models, one that needs no download."""
+    text = """<ir_version: 8, opset_import: ["": 17]> g (float[n] x) => (float[n] y) { r = Relu(x) y = Relu(r) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "twice.onnx")
+    monkeypatch.setenv("EQSAT_CACHE", str(tmp_path))
+    monkeypatch.setattr(harness, "MODELS", {"twice": Model("twice", "", "", {"x": Input((64,), (3,))})})
+
+
+def test_the_onnx_suite_shows_size_effort_and_latency(run, cached_model, capsys):
+    status, found = run("onnx", "--peers", "--threads", 2, "--cost-model", "op-count")
+    (model,) = found["onnx"]
+    assert (status, model["tools"]["original"]["nodes"], model["tools"]["eqsat"]["nodes"]) == (0, 2, 1)
+    assert [each["threads"] for each in model["latencies"]] == [1, 2]
+    out = capsys.readouterr().out
+    assert "| twice | 2 | 1 |" in out and "threads: 2" in out and "Optimizer time" in out
+
+
+@pytest.mark.parametrize("wrong", ["onnxsim", "eqsat"])
+def test_a_wrong_onnx_result_is_not_timed(wrong, run, cached_model, monkeypatch):
+    def optimized(tool, source, target, options):
+        model = onnx.load(source)
+        model.graph.node[0].op_type = "Abs" if tool == wrong else "Relu"
+        onnx.save(model, target)
+        return {}
+
+    monkeypatch.setattr(onnx_suite, "optimized", optimized)
+    status, found = run("onnx", "--peers", "onnxsim")
+    if wrong == "eqsat":
+        assert (status, found["onnx"], list(found["failures"])) == (1, [], ["twice"])
+    else:
+        (model,) = found["onnx"]
+        assert (list(model["failures"]), list(model["tools"])) == (["onnxsim"], ["original", "eqsat"])
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["cast"], "did you mean 'casts'"),
-        (["casts", "onnx"], "runs alone"),
+        (["onnx", "--match", "nothing"], "no workload"),
         (["casts", "--match", "nothing"], "no workload"),
         (["."], "holds no .relay"),
         (["casts", "--clock", "cpu", "--threads", "2"], "needs --threads 1"),
