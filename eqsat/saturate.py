@@ -108,12 +108,13 @@ class _Search:
     def _try(self, match: Match) -> None:
         graph = self.graph
         rule, pattern = self.patterns[match[0]]
-        root = graph.terms[match[1]]
+        terms = [graph.terms[i] for i in match[1 : 1 + len(pattern.nodes)]]
+        root = terms[0]
         if (root.is_constant and root.op is not CONST) or not isinstance(root.type, TensorType):
             return
-        terms = [graph.terms[i] for i in match[1 : 1 + len(pattern.nodes)]]
-        if not all(map(graph.is_canonical, terms)) or (binding := _bind(pattern, terms, match)) is None:
+        if not all(map(graph.is_live, terms)):
             return
+        binding = _bind(pattern, terms, match)
         graph.ranges_read.clear()
         graph.members_read.clear()
         try:
@@ -147,17 +148,15 @@ class _Search:
 
 def _bind(
     pattern: Pattern, terms: list[Term], match: Match
-) -> tuple[dict[str, Term], list[tuple[Term, Term]]] | None:
+) -> tuple[dict[str, Term], list[tuple[Term, Term]]]:
     """The names of a match, and the equalities between operands and the terms matched in their place."""
     term_at = dict(zip(pattern.nodes, terms, strict=True))
-    first_at = dict(zip(pattern.floating, match[1 + len(terms) :], strict=True))
+    first_at = dict(zip(pattern.floating, match[1 + len(terms) :], strict=False))
     bound: dict[str, Term] = {}
     premises = []
     for node, term in term_at.items():
         if node.name is not None:
             bound[node.name] = term
-        if len(term.operands) < len(node.operands):
-            return None
         for index, part in enumerate(node.operands):
             operand = term.operands[first_at[node] ^ index if node in first_at else index]
             other = bound.setdefault(part, operand) if isinstance(part, str) else term_at[part]

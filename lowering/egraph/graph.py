@@ -65,9 +65,10 @@ class EGraph:
         self.root = self.term_of[function.result]
         self.input_terms = len(self.terms)
 
-    def is_canonical(self, term: Term) -> bool:
-        """False for a term that congruence has made a copy of another."""
-        return self._memo.setdefault((term.head, *(x.eclass.id for x in term.operands)), term) is term
+    def is_live(self, term: Term) -> bool:
+        """Whether rules have anything to gain from a term: it is no copy by congruence, and no identity."""
+        classes = [x.eclass.id for x in term.operands]
+        return term.eclass.id not in classes and self._memo.setdefault((term.head, *classes), term) is term
 
     def add(self, expression: Expr, folding_reason: str = FOLD) -> Term | None:
         """The term of an expression over terms; None if it needs a node that is not admitted."""

@@ -15,10 +15,10 @@ A name that stands twice is one e-class.
 from __future__ import annotations
 
 import ast
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from lowering import ops
 from lowering.errors import EqsatError, suggestion
@@ -26,6 +26,21 @@ from lowering.ir.expr import CONST, VAR
 from lowering.ir.operator import Kind, Operator, Trait
 
 ROOT = "root"
+
+
+class Index(NamedTuple):
+    """The terms that one node of a pattern can match."""
+
+    operators: frozenset[Operator]
+    arity: int
+    floats: bool  # the first operand may be at any position, and a second one is then the other
+
+    def rows(self, operands: Sequence[int]) -> list[tuple[int, ...]]:
+        """For each way to match a term: where the first operand is, and the operands in the pattern's order."""
+        if len(operands) < self.arity:
+            return []
+        firsts = range(len(operands) if self.floats else 1)
+        return [(first, *(operands[first ^ i] for i in range(self.arity))) for first in firsts]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,33 +62,37 @@ class Pattern:
     @cached_property
     def floating(self) -> tuple[Pattern, ...]:
         """The nodes for which a match also says where their first operand is."""
-        return tuple(node for node in self.nodes if node.anywhere or node.commutes)
+        return tuple(node for node in self.nodes if node.index.floats)
 
     def names(self) -> Iterator[str]:
         for node in self.nodes:
             yield from (name for name in (node.name, *node.operands) if isinstance(name, str))
 
-    def query(self, tags: dict[frozenset[Operator], int]) -> tuple[str, list[str]]:
+    @cached_property
+    def joins(self) -> bool:
+        """Whether a match rests on some e-classes being the same."""
+        names = list(self.names())
+        return len(self.nodes) > 1 or len(set(names)) < len(names)
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(self.operators, len(self.operands), self.anywhere or self.commutes)
+
+    def query(self, indexes: Mapping[Index, int]) -> tuple[str, list[str]]:
         """The egglog query, and the columns of a match: a term for each node, then the positions."""
         number = {node: i for i, node in enumerate(self.nodes)}
-        repeated = {name for name, count in Counter(self.names()).items() if count > 1}
 
         def eclass(x: Pattern | str) -> str:
             name = x if isinstance(x, str) else x.name
-            return f"c{number[x]}" if isinstance(x, Pattern) and name not in repeated else f"v_{name}"
+            return f"c{number[x]}_" if isinstance(x, Pattern) and name is None else f"v_{name}_"
 
-        atoms = []
-        for node, i in number.items():
-            atoms.append(f"(Tagged {tags[node.operators]} t{i} {eclass(node)})")
-            for k, operand in enumerate(node.operands):
-                if node in self.floating:
-                    atoms.append(f"(Operand t{i} p{i}_{k} {eclass(operand)})")
-                elif isinstance(operand, Pattern) or operand in repeated:
-                    atoms.append(f"(Operand t{i} {k} {eclass(operand)})")
-            if node.commutes:
-                atoms.append(f"(!= p{i}_0 p{i}_1)")
-        return " ".join(atoms), [f"t{i}" for i in number.values()] + [
-            f"p{number[n]}_0" for n in self.floating
+        atoms = (
+            f"(Row{len(node.operands)}_ {indexes[node.index]} t{i}_ p{i}_ "
+            f"{' '.join(map(eclass, (node, *node.operands)))})"
+            for node, i in number.items()
+        )
+        return " ".join(atoms), [f"t{i}_" for i in number.values()] + [
+            f"p{number[n]}_" for n in self.floating
         ]
 
 

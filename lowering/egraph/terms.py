@@ -70,4 +70,4 @@ class Term(Expr):
 
     def _among(self, terms: Iterable[Term], kinds: tuple[Operator | Trait, ...]) -> list[Term]:
         found = {term for term in terms if term.op in kinds or not term.op.traits.isdisjoint(kinds)}
-        return sorted(filter(self.graph.is_canonical, found), key=lambda term: term.id)
+        return sorted(filter(self.graph.is_live, found), key=lambda term: term.id)

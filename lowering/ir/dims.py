@@ -152,6 +152,10 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     """The quotient, if the division leaves no remainder at any size."""
     if divisor == 0:
         return None
+    if divisor == 1:
+        return dividend
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return None if dividend % divisor else dividend // divisor
     if dividend == 0 or dividend == divisor:
         return int(dividend != 0)
     (factors, coefficient), *more = _terms(divisor)

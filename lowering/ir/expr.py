@@ -72,7 +72,7 @@ class Expr:
 
     def rebuilt(self, *operands: Any, **attrs: Any) -> Expr:
         """The same operator on other operands, with some attributes replaced."""
-        return apply(self.op, operands, {**self.attrs, **attrs})
+        return apply(self.op, operands, {**self.attrs, **attrs} if attrs else self.attrs)
 
     def __getitem__(self, index: int) -> Expr:
         """A field of a tuple."""

@@ -6,7 +6,7 @@ import math
 import re
 import string
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,6 +28,7 @@ Layout: TypeAlias = tuple[Piece, ...]
 _USUAL_LETTERS = ("", "C", "NC", "NCW", "NCHW", "NCDHW")
 
 
+@cache
 def plain(rank: int) -> Layout:
     return tuple(map(Piece, range(rank)))
 
@@ -85,7 +86,7 @@ def stored_shape(logical: Shape, layout: Layout) -> Shape:
 
 
 def divides(layout: Layout, logical: Shape) -> bool:
-    return all(
+    return is_plain(layout) or all(
         dims.exact_quotient(dim, blocking(layout, axis)) is not None for axis, dim in enumerate(logical)
     )
 
@@ -130,6 +131,7 @@ class Transform:
         return Transform(parse(source, letters), parse(target, letters))
 
     @staticmethod
+    @lru_cache(maxsize=1024)
     def permuting(axes: tuple[int, ...]) -> Transform:
         return Transform(plain(len(axes)), tuple(map(Piece, axes)))
 
@@ -138,11 +140,11 @@ class Transform:
         letters = _USUAL_LETTERS[rank] if rank < len(_USUAL_LETTERS) else string.ascii_uppercase
         return spell(self.source, letters), spell(self.target, letters)
 
-    @property
+    @cached_property
     def inverse(self) -> Transform:
         return Transform.between(self.target, self.source)
 
-    @property
+    @cached_property
     def permutation(self) -> tuple[int, ...] | None:
         """The transpose that does the same, if no block changes."""
         before, after = significance(self.source), significance(self.target)

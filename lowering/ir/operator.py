@@ -70,6 +70,9 @@ Work: TypeAlias = Mapping[str, float]
 WORK_UNITS = ("simple", "divide", "exp", "tanh", "shuffle", "accumulate", "multiply_add")
 
 
+_NO_ATTRS = Attrs()
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Operator:
     """Calling the record builds an expression: operands first, then attributes, by position or by name."""
@@ -112,6 +115,12 @@ class Operator:
             raise TypeCheckError(f"{self.name}({operands}): {error}") from None
 
     def _attrs(self, given: Mapping[str, Any]) -> Attrs:
+        if not (given or self.attributes):
+            return _NO_ATTRS
+        if isinstance(given, Attrs) and list(given) == list(
+            self.attributes
+        ):  # a call's, and so checked already
+            return given
         for name in given:
             if name not in self.attributes:
                 raise TypeCheckError(f"there is no attribute {name!r}{suggestion(name, self.attributes)}")

@@ -212,10 +212,9 @@ def transform_of(node: Expr) -> Transform | None:
 
 def transformed(x: Expr, change: Transform) -> Expr:
     """`x` under a transform, in the one spelling that equal transforms share."""
-    expect(
-        layouts.divides(change.target, layouts.logical_shape(x.shape, change.source)),
-        "a block does not divide its axis",
-    )
+    if not (layouts.is_plain(change.source + change.target) and x.rank == len(change.source)):
+        logical = layouts.logical_shape(x.shape, change.source)
+        expect(layouts.divides(change.target, logical), "a block does not divide its axis")
     if (axes := change.permutation) is None:
         return layout_transform(x, *change.spelled())
     return x if axes == tuple(range(x.rank)) else transpose(x, axes)
