@@ -18,12 +18,17 @@ from eqsat.extract.plan import OPERATOR_TIE, Candidate, Plan, in_order, total
 from lowering.egraph.snapshot import Node, Value
 from lowering.ir.dtypes import Array
 
-SPARE = (
-    2500  # candidates that the MILP gets besides the LP's and the incumbent's: those of least reduced cost
-)
-MAX_BRANCHES = 200  # a limit on work that, unlike one on time, gives the same answer on every machine
-MAX_CYCLE_ROUNDS = 30
+# Candidates that the MILP gets besides the LP's and the incumbent's: those of least reduced cost.
+SPARE = 2500
+MAX_BRANCHES = 100  # a limit on work that, unlike one on time, gives the same answer on every machine
+MAX_CYCLE_ROUNDS = 8
 _OPERATOR_WEIGHT = 1e-6  # of a typical kernel's cost: lets the solver see the first tie-breaker
+
+# The MILP starts from a good plan, so these take most of its time and seldom find a better one.
+_SLOW_AIDS = (
+    "mip_heuristic_run_rins", "mip_heuristic_run_rens", "mip_heuristic_run_root_reduced_cost",
+    "mip_heuristic_run_feasibility_jump", "mip_allow_restart",
+)  # fmt: skip
 
 
 def solve(
@@ -100,6 +105,10 @@ class _Problem:
         for members in pool.components:
             if len(members) > 1 and all(value.source is None for value in members):
                 self.require_entry(members)
+        # Most cycles are a move and its inverse. Ruling them out now saves a round of the MILP for each.
+        for a, b in reading:
+            if a.id < b.id and (b, a) in reading:
+                self.require_entry([a, b])
         self._require_cover(pool.unavoidable)
 
     def require_entry(self, cycle: Sequence[Value]) -> None:
@@ -155,6 +164,9 @@ class _Problem:
             highs.changeColsIntegrality(count, columns, np.ones(count, np.uint8))
             highs.setOptionValue("mip_rel_gap", 0.0 if exhaustive else 1e-6)
             highs.setOptionValue("mip_max_nodes", 2**31 - 1 if exhaustive else MAX_BRANCHES)
+            highs.setOptionValue("mip_pscost_minreliable", 0)  # no strong branching
+            for aid in _SLOW_AIDS:
+                highs.setOptionValue(aid, False)
             chosen = set(start)
             highs.setSolution(count, columns, np.array([float(kernel in chosen) for kernel in self.kernels]))
         highs.run()
@@ -163,7 +175,8 @@ class _Problem:
         if not (solved or (integral and info.primal_solution_status == highspy.kSolutionStatusFeasible)):
             return None
         shares = np.array(highs.getSolution().col_value[:count])
-        self.bound = float(self.costs @ shares) * self.unit if solved else 0.0
+        unproved = 0.0 if solved else info.objective_function_value - info.mip_dual_bound
+        self.bound = max(float(self.costs @ shares) - unproved, 0.0) * self.unit
         return shares
 
     def reduced_costs(self) -> Array:
