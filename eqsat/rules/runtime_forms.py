@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -24,36 +25,33 @@ _SHORT_RUN = 16  # elements that do not repay a call of a broadcast's inner loop
 _MAX_WIDENED = 4096
 
 
-def _near_convolution(x: Term) -> bool:
-    """Whether a 2-D convolution comes shortly before, and may have left the value in its own layout."""
+def _follows_convolution(x: Term, reach: int, earlier: Callable[[Term], Iterable[Term]]) -> bool:
+    """Whether a few steps back, each to the values that `earlier` gives, lead to a 2-D convolution."""
     level, seen = [x], {x.eclass}
-    for _ in range(_REACH):
+    for _ in range(reach):
         if any(y.producers(ops.conv2d) for y in level):
             return True
-        nodes = (n for y in level for n in y.producers(Trait.POINTWISE, Trait.POOLS, ops.concatenate))
-        fresh = {y.eclass: y for node in nodes for y in node.operands if not y.is_constant}
+        fresh = {y.eclass: y for value in level for y in earlier(value) if not y.is_constant}
         level = [y for eclass, y in fresh.items() if eclass not in seen]
         seen.update(fresh)
     return False
 
 
-def _ends_convolution(x: Term, depth: int = 3) -> bool:
-    """Whether the value is a convolution's, up to a scale and a shift."""
-    if x.producers(ops.conv2d):
-        return True
-    forms = (node.operands for node in x.producers(*_AFFINE)) if depth else ()
-    return any(
-        a.is_constant != b.is_constant and _ends_convolution(b if a.is_constant else a, depth - 1)
-        for a, b in forms
-    )
+def _in_same_layout(x: Term) -> Iterable[Term]:
+    return (y for node in x.producers(Trait.POINTWISE, Trait.POOLS, ops.concatenate) for y in node.operands)
+
+
+def _unscaled(x: Term) -> Iterable[Term]:
+    pairs = (node.operands for node in x.producers(*_AFFINE))
+    return (y for a, b in pairs if a.is_constant != b.is_constant for y in (a, b))
 
 
 def _depthwise(root: Term, x: Term, scale: Array | int) -> Expr:
     require(x.rank == 4 and x.shape == root.shape and root.dtype == "float32", "the data is no float32 image")
     channels = x.shape[1]
     require(isinstance(channels, int) and channels > 1, "the channels are not fixed, or only one")
-    require(not _ends_convolution(x), "the convolution before it can do the work")
-    require(_near_convolution(x), "no convolution comes shortly before")
+    require(not _follows_convolution(x, _REACH - 1, _unscaled), "the convolution before it can do the work")
+    require(_follows_convolution(x, _REACH, _in_same_layout), "no convolution comes shortly before")
     weights = np.broadcast_to(np.reshape(scale, (-1, 1, 1, 1)), (dims.size_of(channels, {}), 1, 1, 1))
     return ops.conv2d(x, constant(weights, root.dtype), groups=channels)
 

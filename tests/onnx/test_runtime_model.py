@@ -31,6 +31,7 @@ NUMBERS = {
 WEIGHTS = {
     "w": (32, 32, 1, 1), "v": (32, 32, 1, 1), "w3": (32, 32, 3, 3), "depthwise": (32, 1, 3, 3),
     "grouped": (32, 4, 1, 1), "b": (32,), "g": (32,), "channel": (32, 1, 1), "m": (32, 32), "line": (32, 32, 3),
+    "margins": np.array([0, 0, 1, 1] * 2),
 }  # fmt: skip
 IMAGE, ROWS, TOKENS = "1,32,24,24", "16,32", "2,16,32"
 PADDED = "<pads=[1,1,1,1]>"
@@ -52,6 +53,7 @@ GRAPHS = {
     "conv and relu": (IMAGE, "c = Conv(x, w, b) y = Relu(c)"),
     "affine, clip": (IMAGE, "c = Conv(x, w) s = Mul(c, channel) t = Add(s, channel) y = Clip(t, zero, six)"),
     "conv and batch norm": (IMAGE, "c = Conv(x, w) n = BatchNormalization(c, g, b, b, g) y = Relu(n)"),
+    "padded": (IMAGE, "p = Pad(x, margins) c = Conv(p, w3) y = Relu(c)"),
     "residual": (IMAGE, f"c = Conv(x, w) r = Relu(c) d = Conv{PADDED}(r, w3) s = Add(d, r) y = Relu(s)"),
     "shared conv": (IMAGE, "c = Conv(x, w) r = Relu(c) y = Mul(r, c)"),
     "interrupted": (IMAGE, "c = Conv(x, w) e = Exp(c) y = Conv(e, v)"),
@@ -87,6 +89,11 @@ def test_predicted_kernels_are_those_that_onnx_runtime_saves(name, block):
     saved = op_types(calibration.saved_graph(to_model(program)))
     reorders = sum(each.startswith("Reorder") for each in saved)
     assert (len(steps), len(reordered)) == (len(saved) - reorders, reorders), saved
+
+
+def test_a_batch_norm_that_the_runtime_folds_is_no_gain():
+    report = eqsat.optimize(model_of(*GRAPHS["conv and batch norm"])).report
+    assert report.before.cost == pytest.approx(report.after.cost)
 
 
 def optimized(model, **options):

@@ -1,4 +1,4 @@
-"""What ONNX Runtime fuses into a convolution: scales and shifts, then a sum, then an activation."""
+"""What ONNX Runtime fuses into a convolution: padding, scales and shifts, then a sum, then an activation."""
 
 from __future__ import annotations
 
@@ -53,22 +53,31 @@ def _affine(node: Node, block: int, depth: int) -> Iterator[Step]:
     """The writer joins a bias to its convolution. ONNX Runtime folds what follows into the weights."""
     if Trait.CONVOLVES in node.op.traits:
         kernel = "ConvTranspose" if "output_padding" in node.attrs else "Conv"
-        yield Step(kernel, (node,), conv_blocking(node, block), node)
+        yield (alone := Step(kernel, (node,), conv_blocking(node, block), node))
+        if kernel == "Conv" and node.is_input:
+            pads = filter(_pads_space_with_zeros, _producers(node.operands[0]))
+            yield from (replace(alone, parts=(pad, node)) for pad in pads)
         return
     for x, parts in _shifts_and_scales(node) if depth else ():
         for producer in _producers(x):
             if Trait.CONVOLVES in producer.op.traits and node.op in (ops.add, ops.bias_add):
-                (step,) = _affine(producer, block, 0)
-                yield replace(step, parts=(producer, node))
+                yield from (replace(step, parts=(*step.parts, node)) for step in _affine(producer, block, 0))
             # Only where the input has it so: rules offer the same kernel with the folding done.
             elif node.is_input and producer.is_input and _is_folded(node):
                 for step in _affine(producer, block, depth - 1):
-                    if step.kernel == "Conv" and step.parts[0].operands[1].is_constant:
+                    if step.kernel == "Conv" and step.anchor and step.anchor.operands[1].is_constant:
                         yield replace(step, parts=(*step.parts, *parts))
 
 
+def _pads_space_with_zeros(node: Node) -> bool:
+    if node.op is not ops.pad or not node.is_input or node.attrs["pad_mode"] != "constant":
+        return False
+    widths = node.attrs["pad_width"]
+    return number_in(node.operands[1]) == 0 and not any(widths[0] + widths[1]) and min(map(min, widths)) >= 0
+
+
 def _shifts_and_scales(node: Node) -> Iterator[tuple[Value, tuple[Node, ...]]]:
-    if node.op is ops.bias_add and node.attrs["axis"] == 1:
+    if (node.op is ops.bias_add and node.attrs["axis"] == 1) or node.op is ops.batch_norm:
         yield node.operands[0], (node,)
     elif node.op is ops.field:
         for norm in _producers(node.operands[0]):
@@ -95,7 +104,7 @@ def _summed(node: Node, block: int) -> Iterator[Step]:
     for x, other in (node.operands, node.operands[::-1]):
         for producer in x.nodes if x is not other else ():
             for step in _affine(producer, block, _MAX_FOLDED):
-                conv = step.parts[0]
+                conv = step.anchor or producer
                 # ONNX Runtime must see that the shapes are equal, and follows symbols through no dilation.
                 known = dims.is_static(node.expr.shape) or set(conv.attrs["dilation"]) == {1}
                 if known and step.blocking is not Blocking.NEVER:

@@ -18,7 +18,7 @@ from eqsat.cost.protocol import CostModel, Kernel
 from lowering import ops
 from lowering.egraph.snapshot import Node, Snapshot, Value
 from lowering.ir.attrs import Attrs
-from lowering.ir.operator import Kind
+from lowering.ir.operator import Kind, Trait
 
 _CLUTTER = 20.0  # nanoseconds for each node: of two spellings of one kernel, the shorter is written
 _CLOSED: frozenset[Node] = frozenset()
@@ -150,11 +150,14 @@ class Placement(CostModel):
 
 def _is_offered(step: Step) -> bool:
     """The extractor has no kernels around a tuple's field. Rules fold such a batch norm themselves."""
-    return len(step.parts) == 1 or all(part.kind is not Kind.FREE for part in step.parts)
+    return len(step.parts) == 1 or all(part.op is not ops.batch_norm for part in step.parts)
 
 
 def _signature(node: Node) -> Hashable:
     """Equal for nodes that run alike. Any two ways to add a constant do."""
+    if Trait.CONVOLVES in node.op.traits:  # its padding may have been a node of its own
+        attrs = tuple(value for name, value in node.attrs.items() if name != "padding")
+        return node.op, attrs, node.operands[1].type, node.value.type
     op = ops.add if node.op is ops.bias_add else node.op
     operands = frozenset(x.type for x in node.operands if not x.is_constant)
     return op, None if op is ops.add else node.attrs, operands
