@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.plans import TVM, UNFUSED
 from benchmarks.results import Record, distinct_plans, title
-from eqsat.comparison.chart import chart
+from eqsat.comparison.chart import chart, import_matplotlib
 
 
 def draw(results: Record, folder: Path) -> None:
@@ -35,6 +35,10 @@ def _predictions(results: Record, path: Path) -> None:
             axes.fill_between(ends, low, high, color="0.9", zorder=0, label="within 25%")
             axes.set(xscale="log", yscale="log", xlim=ends, ylim=ends, title=f"size: {size}")
             axes.set(xlabel="predicted by calibrated roofline (ms)", ylabel="measured (ms)")
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_locator(import_matplotlib("matplotlib.ticker").LogLocator(subs=(1, 2, 5)))
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter("")
             axes.legend(loc="upper left")
 
 
