@@ -173,4 +173,10 @@ def _within_rounding(new: Range, old: Range, dtype: str) -> bool:
     slack = 64 * dtypes.epsilon(dtype) * max(sizes, default=0)
     low = max(old.low - slack, 0) if old.low >= 0 else old.low - slack
     high = min(old.high + slack, 0) if old.high <= 0 else old.high + slack
+    # Under the promise of finite values, "unbounded" is the dtype's limit, or some multiple of it.
+    greatest = dtypes.limits(dtype)[1]
+    low, high = (
+        side * max(greatest, side * bound) if side * bound >= math.sqrt(greatest) else bound
+        for side, bound in ((-1, low), (1, high))
+    )
     return new.within(low, high) and new.nan <= old.nan and new.whole >= old.whole

@@ -118,6 +118,5 @@ def factor_gated_sum(root: Term, x: Term, gate: Term) -> Expr:
     """`x + x * s` is `x * (1 + s)`, which goes through `x` once if `s` is small."""
     require_regroupable(root)
     require(x.shape == root.shape != gate.shape, "the gate is as large as the data")
-    require(gate.range.low >= 0, "the terms could cancel")
-    require(gate.range.low > 0 or x.range.finite, "inf * 0 would no longer be NaN")
+    require(gate.range.low > 0 or x.range.finite, "an inf would no longer give NaN")
     return x * (gate + 1)

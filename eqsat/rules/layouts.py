@@ -16,6 +16,7 @@ from lowering.ops.reshapes import reshaped, transform_of, transformed
 
 # Chains of unrelated permutations would otherwise give each value every layout of its rank.
 MAX_LAYOUTS = 3
+MAX_FORMS = 12  # of one operator, for one value
 
 
 def _change(node: Term) -> Transform:
@@ -148,6 +149,8 @@ def _hoisted(root: Term, node: Term) -> Expr:
     for x in node.operands:
         tried = {user.eclass for user in x.users(Trait.TRANSFORM)}
         require(x.is_constant or len(tried) < MAX_LAYOUTS, "the value has enough such forms")
+    # A large constant that comes back by another route is not seen to be the same, and would go round again.
+    require_room(root, node.op, limit=MAX_FORMS)
     return _in_layout(node, change.target)
 
 

@@ -9,24 +9,29 @@ from lowering.evaluate import evaluate, node_range
 from lowering.ir import dims
 from lowering.ir.constant import Constant
 from lowering.ir.expr import CONST, Expr
-from lowering.ir.operator import Kind
+from lowering.ir.operator import Kind, Trait
 from lowering.ir.types import TensorType, elements
+from lowering.ops.reshapes import reshaped, transform_of, transformed
 
 EAGER_ELEMENTS = 4096
 
 
 class Deferred(Constant):
-    """A constant that is known by how it is computed, and so is equal only to itself."""
+    """A constant that is known by how it is computed, and so is equal only to one that is computed alike."""
 
-    def __init__(self, recipe: Expr) -> None:
+    def __init__(self, node: Expr, operands: Sequence[Constant]) -> None:
+        parts = tuple(x.recipe if isinstance(x, Deferred) else CONST(x) for x in operands)
+        recipe = Expr(node.op, parts, node.attrs, node.type)
         super().__init__(recipe.tensor_type, lambda: evaluate([recipe], {})[recipe])
-        self.recipe = recipe
+        self.recipe: Expr = recipe
+        self.operands = tuple(operands)
+        self._key = (node.op, node.attrs, *map(id, operands))
 
     def __hash__(self) -> int:
-        return id(self)
+        return hash(self._key)
 
     def __eq__(self, other: object) -> bool:
-        return self is other
+        return isinstance(other, Deferred) and self._key == other._key
 
 
 def is_foldable(node: Expr) -> bool:
@@ -36,8 +41,10 @@ def is_foldable(node: Expr) -> bool:
 
 def fold(node: Expr, operands: Sequence[Constant]) -> Constant | None:
     """The node's value on these operands; None if computing it is an error, which is then left for run time."""
-    parts = tuple(x.recipe if isinstance(x, Deferred) else CONST(x) for x in operands)
-    result = Deferred(Expr(node.op, parts, node.attrs, node.type))
+    moved = operands[0] if len(operands) == 1 else None
+    if isinstance(moved, Deferred) and (both := _one_move(moved.recipe, node)) is not None:
+        return moved.operands[0] if both is moved.recipe.operands[0] else fold(both, moved.operands)
+    result = Deferred(node, operands)
     may_fail = len(operands[node.op.data_operands]) < len(operands) or node.op.takes_any_type
     if elements(node.type) <= EAGER_ELEMENTS or may_fail:
         try:
@@ -46,6 +53,17 @@ def fold(node: Expr, operands: Sequence[Constant]) -> Constant | None:
             return None
     result.range = node_range(node, [operand.range for operand in operands])
     return result
+
+
+def _one_move(first: Expr, second: Expr) -> Expr | None:
+    """Two reshapes, or two transforms, as one. A weight that is moved and moved back must be the same weight."""
+    shared = first.op.traits & second.op.traits
+    if Trait.RESHAPES in shared and len(first.operands) == 1:
+        return reshaped(first.operands[0], second.shape)
+    if Trait.TRANSFORM in shared and (a := transform_of(first)) and (b := transform_of(second)):
+        both = a.then(b)
+        return None if both is None else transformed(first.operands[0], both)
+    return None
 
 
 def materialized(node: Expr) -> Expr:

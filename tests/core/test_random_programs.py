@@ -1,14 +1,19 @@
 """Properties of every optimization. The long mode is `pytest tests/core/test_random_programs.py --programs 20000`."""
 
+import itertools
+import re
 import warnings
 
 import numpy as np
+import onnx
 import pytest
-from random_programs import LAYOUT, feed, promises, random_program
+from random_programs import LAYOUT, feed, promises, random_network, random_program
 
 import eqsat
 from eqsat.check import check_programs, differences
+from eqsat.onnx_check import check_models
 from lowering import ops
+from lowering.formats.onnx.runtime import Session
 from lowering.formats.relay import write_relay
 from lowering.ir import dtypes
 from lowering.ir.operator import Kind
@@ -17,13 +22,17 @@ from lowering.ir.types import TensorType
 MODELS = ("traffic", "roofline", "op-count", "width", "fusion", "tree")
 # These can turn a change of rounding, or of the sign of zero, into a change of any size.
 AMPLIFIERS = {ops.divide, ops.floor_divide, ops.mod, ops.floor_mod, ops.power, ops.rsqrt, ops.tan}
+SHARES = {
+    "test_optimizing": 1,
+    "test_requested_layouts": 4,
+    "test_onnx_models": 4,
+    "test_back_ends_agree": 10,
+}
 
 
 def pytest_generate_tests(metafunc):
     first, count = metafunc.config.getoption("--first-seed"), metafunc.config.getoption("--programs")
-    share = {"test_optimizing": 1, "test_requested_layouts": 4, "test_back_ends_agree": 10}[
-        metafunc.function.__name__
-    ]
+    share = SHARES[metafunc.function.__name__]
     metafunc.parametrize("seed", range(first, first + count // share))
 
 
@@ -87,22 +96,45 @@ def test_requested_layouts(seed):
             assert any(node.op.name in warning for warning in result.report.warnings)
 
 
+def as_onnx(program, inputs, folder):
+    """None if ONNX lacks one of its operators, or ONNX Runtime a kernel, or if it divides an integer by 0."""
+    try:
+        eqsat.save(program, folder / "model.onnx")
+        model = eqsat.load(folder / "model.onnx")
+        Session(folder / "model.onnx", optimized=False, threads=1).run(inputs)
+    except eqsat.EqsatError as error:
+        if re.search("cannot express|NOT_IMPLEMENTED|by zero|Numpy.type", str(error)):
+            return None
+        raise
+    return model
+
+
+def test_onnx_models(seed, tmp_path):
+    """Under the onnxruntime model, with ONNX Runtime as the judge."""
+    program, values = random_network(seed)
+    inputs = feed(program, values, 0.0, extreme=False)
+    model = as_onnx(program, inputs, tmp_path)
+    result = eqsat.optimize(model, input_ranges=promises(program, values))
+    onnx.checker.check_model(result.to_onnx(), full_check=True)
+    assert result.report.after.cost <= result.report.before.cost * (1 + 1e-9)
+    assert check_models(model, result.program, inputs=inputs) == []
+
+
 @pytest.mark.parametrize("backend", ["tvm", "onnxruntime"])
 def test_back_ends_agree(seed, backend, tmp_path):
     pytest.importorskip(backend)
-    program, values = random_program(seed)
-    program = eqsat.optimize(program, exact=True).program
-    inputs = feed(program, values, 0.0, extreme=False)
-    runnable = program
-    if backend == "onnxruntime":
-        try:
-            eqsat.save(program, tmp_path / "model.onnx")
-        except eqsat.EqsatError as error:
-            pytest.skip(str(error))  # ONNX lacks some of Relay's operators and dtypes
-        runnable = eqsat.optimize(eqsat.load(tmp_path / "model.onnx"), exact=True).program
+    for attempt in itertools.count():
+        program, values = random_program(seed + attempt * 10**6)
+        inputs = feed(program, values, 0.0, extreme=False)
+        if runnable := program if backend == "tvm" else as_onnx(program, inputs, tmp_path):
+            break
+    runnable = eqsat.optimize(runnable, exact=True).program
     got, wanted = eqsat.compile(runnable, backend)(inputs), eqsat.run(program, inputs)
     assert [(x.shape, x.dtype) for x in got] == [(x.shape, x.dtype) for x in wanted]
-    if is_well_conditioned(program, inputs):
+    # ONNX Runtime's integer sums and products saturate.
+    totals = (n for n in program.function().nodes if n.op in (ops.sum_, ops.prod, ops.mean))
+    saturates = backend == "onnxruntime" and any(dtypes.is_integer(n.dtype) for n in totals)
+    if is_well_conditioned(program, inputs) and not saturates:
         for have, want in zip(got, wanted, strict=True):
             scale = np.abs(want.astype(float)).max(initial=1)
             slack = (

@@ -22,7 +22,7 @@ from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr
 from lowering.ir.operator import Operator
 from lowering.ir.types import TupleType, elements
-from lowering.ops.movement import END
+from lowering.ops.movement import END, FAR
 from lowering.ops.pointwise import clip_bounds
 from lowering.ops.reshapes import COPY, INFER, transform_of
 
@@ -157,15 +157,13 @@ def _slice(node: Expr, opset: int) -> Operand:
         )
     if not attrs["axes"]:
         return x
+    # ONNX Runtime takes the largest integers for "to the first element" when it goes backward.
+    ends = [
+        -1 if step < 0 and end >= FAR else end
+        for end, step in zip(attrs["end"], attrs["strides"], strict=True)
+    ]
     steps = list(attrs["strides"]) if set(attrs["strides"]) != {1} else None
-    return call(
-        "Slice",
-        x,
-        starts=list(attrs["begin"]),
-        ends=list(attrs["end"]),
-        axes=list(attrs["axes"]),
-        steps=steps,
-    )
+    return call("Slice", x, starts=list(attrs["begin"]), ends=ends, axes=list(attrs["axes"]), steps=steps)
 
 
 def starts_inside(begin: int, extent: dims.Dim) -> bool:
