@@ -72,6 +72,14 @@ def decoded(data: bytes | bytearray, source: str) -> str:
         ) from None
 
 
+def expect_writable(path: Path) -> None:
+    """Finds the usual mistakes before the work, and before one output is written without another."""
+    if os.path.isdir(path):
+        raise EqsatError(f"cannot write {path}: it is a folder")
+    if not os.path.isdir(os.path.dirname(os.path.realpath(path))):
+        raise EqsatError(f"cannot write {path}: its folder does not exist")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A stream whose content takes the file's place once the block ends without an error."""

@@ -10,7 +10,6 @@ import typer
 
 from eqsat import calibration
 from eqsat.cli import display
-from eqsat.cli.optimize import _expect_writable
 from lowering import files
 from lowering.errors import EqsatError
 from lowering.formats.relax.library import import_tvm
@@ -28,7 +27,7 @@ def calibrate(
     ] = 1,
 ) -> None:
     """Measure this machine into a profile, for --profile. Keep it otherwise idle meanwhile."""
-    _expect_writable([output])
+    files.expect_writable(output)
     sections = _measurable() if cost_model is None else [cost_model]
     with display.progress() as progress:
         profile = calibration.calibrate(sections, threads=threads, progress=progress)

@@ -11,10 +11,10 @@ from eqsat import api
 from eqsat.cli import display
 from eqsat.cli.flags import with_optimizer_flags
 from eqsat.cli.inputs import ProgramFile, read_arrays, read_program
-from eqsat.cli.optimize import _expect_writable
 from eqsat.comparison import compare_program
 from eqsat.comparison.chart import CHART_FORMATS, import_matplotlib
 from eqsat.comparison.results import output_format
+from lowering import files
 
 
 @with_optimizer_flags(without=("cost_model",))
@@ -50,7 +50,7 @@ def compare(
     for path in output or ():
         if output_format(path) in CHART_FORMATS:
             import_matplotlib()
-        _expect_writable([path])
+        files.expect_writable(path)
     arrays = None if inputs is None else read_arrays(inputs)
     names = cost_models and [name.strip() for item in cost_models for name in item.split(",")]
     with display.progress() as progress:

@@ -55,7 +55,10 @@ def optimize(
     """Optimize a program."""
     target = None if str(output) == STANDARD_STREAM else output
     written = [path for path in (target, report) if path is not None]
-    _expect_writable(written)
+    if len(set(map(os.path.realpath, written))) < len(written):
+        raise EqsatError(f"the program and the report cannot both go to {target}")
+    for path in written:
+        files.expect_writable(path)
     if report is not None and os.path.realpath(report) == os.path.realpath(file):
         raise EqsatError(f"the report would replace the input, {file}")
     arrays = None if inputs is None else read_arrays(inputs)
@@ -85,17 +88,6 @@ def optimize(
         sys.stdout.write(write_relay(result.program, fused=fused))
     for path in written:
         out.print(f"wrote {path}")
-
-
-def _expect_writable(paths: list[Path]) -> None:
-    """Finds the usual mistakes before the work, and before one output is written without the other."""
-    if len(set(map(os.path.realpath, paths))) < len(paths):
-        raise EqsatError(f"the program and the report cannot both go to {paths[0]}")
-    for path in paths:
-        if os.path.isdir(path):
-            raise EqsatError(f"cannot write {path}: it is a folder")
-        if not os.path.isdir(os.path.dirname(os.path.realpath(path))):
-            raise EqsatError(f"cannot write {path}: its folder does not exist")
 
 
 def _differences(
