@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from eqsat import figures
+from eqsat.collector import young_collections_only
 from eqsat.cost import cost_model
 from eqsat.cost.protocol import CostModel
 from eqsat.options import Options
@@ -91,6 +92,7 @@ def result_of(
     )
 
 
+@young_collections_only()
 def optimize_program(
     program: Program, options: Options, progress: Callable[[str], None] | None = None
 ) -> Result:

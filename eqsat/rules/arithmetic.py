@@ -123,7 +123,8 @@ def _both_orders(rng: random.Random) -> Expr:
 @rule("(add | multiply | maximum | minimum)(a, b)", exact=True, examples=[_both_orders])
 def share_commuted(root: Term, a: Term, b: Term) -> Expr:
     """`a + b` and `b + a` need computing only once."""
-    twins = [user for user in a.users(root.op) if user.operands[0].same(b) and user.operands[1].same(a)]
+    rarer = min(a, b, key=lambda x: len(x.eclass.users))  # a scalar may have thousands of users
+    twins = [user for user in rarer.users(root.op) if user.operands[0].same(b) and user.operands[1].same(a)]
     require(any(not twin.same(root) for twin in twins), "the program has no commuted copy")
     return next(twin for twin in twins if not twin.same(root))
 

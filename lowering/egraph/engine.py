@@ -21,7 +21,7 @@ from lowering.egraph.patterns import Index, Pattern
 from lowering.ir.operator import Operator
 
 MAX_ARITY = 16  # wider terms are matched, but not put under congruence
-_MATCH_COLUMNS = 6  # matches are padded to a multiple of this, since each table that is read costs time
+_COLUMNS = 6  # rows are padded to a multiple of this, since each table that is loaded or read costs time
 _ROW = re.compile(r"^\s*\(\w+ ([\d ]+)\)", re.MULTILINE)
 _SCHEMA = """
 (sort Class)
@@ -37,6 +37,12 @@ _SCHEMA = """
 
 def _columns(count: int) -> list[str]:
     return [f"x{i}_" for i in range(count)]
+
+
+def _padded(family: str, row: list[str]) -> tuple[str, list[str]]:
+    """The table for a row whose first column says what it is, and the row at that table's width."""
+    row = row + ["0"] * (-(len(row) - 1) % _COLUMNS)
+    return f"{family}{len(row)}_", row
 
 
 class Engine:
@@ -56,7 +62,10 @@ class Engine:
         self._matched: list[tuple[int, ...]] = []
         self._indexes_of: dict[Operator, list[Index]] = {}
         self._filled: set[Index] = set()
-        self._rows: defaultdict[str, list[tuple[int, ...]]] = defaultdict(list)
+        self._rows: defaultdict[tuple[str, int], list[tuple[int, ...]]] = defaultdict(
+            list
+        )  # by target and width
+        self._kinds: dict[tuple[str, int], int] = {}  # the first column of such a row, as it is loaded
         self._tables = {"Same"}
         self._outputs = ["Same"]
         self._commands = [_SCHEMA]
@@ -70,27 +79,25 @@ class Engine:
                     self._matched.append((number, term, row[0]))
                 if index in self._numbers:
                     self._filled.add(index)
-                    self._rows[f"NewRow{index.arity}_"].append((self._numbers[index], term, *row))
+                    self._rows["Row", index.arity + 3].append((self._numbers[index], term, *row))
         if len(operands) <= MAX_ARITY:
-            self._rows[f"NewApply{len(operands)}_"].append((term, head, *operands))
+            self._rows["Apply", len(operands) + 2].append((term, head, *operands))
         else:
-            self._rows["NewWide"].append((term,))
+            self._rows["Wide", 1].append((term,))
 
     def close(self) -> None:
         """egglog's e-graph must be freed by the thread that made it, so it cannot wait for the collector."""
         del self._egglog
 
     def union(self, a: int, b: int) -> None:
-        self._rows["NewUnion"].append((a, b))
+        self._rows["Union", 2].append((a, b))
 
     def step(self, *, search: bool = True) -> tuple[list[tuple[int, ...]], list[tuple[int, ...]]]:
         """Pairs of terms that are now equal, and new matches: a pattern's number, then its columns.
 
         Both are sorted, because the order of rows differs between versions of egglog.
         """
-        for table, rows in self._rows.items():
-            self._load(table, rows)
-        self._rows.clear()
+        self._load()
         if search:
             self._declare_patterns()
         self._commands.append("(run load 1) (run search 1)")
@@ -110,43 +117,57 @@ class Engine:
             if all(node.index in self._filled for node in pattern.nodes):
                 del self._undeclared[number]
                 query, columns = pattern.query(self._numbers)
-                columns += ["0"] * (-len(columns) % _MATCH_COLUMNS)
-                table = f"Match{len(columns)}_"
-                if table not in self._tables:
-                    self._declare(table, len(columns) + 1, "")
+                table, row = _padded("Match", [str(number), *columns])
+                if self._declare(table, len(row)):
                     self._outputs.append(table)
-                self._commands.append(
-                    f"(rule ({query}) (({table} {number} {' '.join(columns)})) :ruleset search)"
-                )
+                    self._consume(table, _columns(len(row)), "")
+                self._commands.append(f"(rule ({query}) (({table} {' '.join(row)})) :ruleset search)")
 
-    def _declare(self, table: str, width: int, action: str) -> None:
-        """A table whose rows are acted on and deleted by the next load."""
-        row = f"({table} {' '.join(_columns(width))})"
+    def _declare(self, table: str, width: int) -> bool:
+        """Whether the table is new."""
+        if table in self._tables:
+            return False
         self._tables.add(table)
         self._commands.append(f"(relation {table} ({'i64 ' * width}))")
-        self._commands.append(f"(rule ({row}) ({action} (delete {row})) :ruleset load)")
+        return True
 
-    def _action(self, table: str, columns: list[str]) -> str:
+    def _consume(self, table: str, row: list[str], action: str) -> None:
+        """Has the next load act on such rows, and delete them."""
+        atom = f"({table} {' '.join(row)})"
+        self._commands.append(f"(rule ({atom}) ({action} (delete {atom})) :ruleset load)")
+
+    def _action(self, target: str, columns: list[str]) -> str:
         """What loading a row does. The table that it fills is declared too."""
-        target, classes = table.removeprefix("New"), [f"(Id {column})" for column in columns]
+        classes = [f"(Id {column})" for column in columns]
         if target == "Union":
             return f"(union {classes[0]} {classes[1]})"
-        if target.startswith("Row"):
-            self._commands.append(f"(relation {target} (i64 i64 i64 {'Class ' * (len(columns) - 2)}))")
-            return f"({target} {' '.join([*columns[:3], classes[1], *classes[3:]])})"
+        if target == "Row":
+            table = f"Row{len(columns) - 3}_"
+            self._commands.append(f"(relation {table} (i64 i64 i64 {'Class ' * (len(columns) - 2)}))")
+            return f"({table} {' '.join([*columns[:3], classes[1], *classes[3:]])})"
         named = f"(set (least {classes[0]}) {columns[0]})"
         if target == "Wide":
             return named
-        self._commands.append(f"(constructor {target} (i64 {'Class ' * (len(columns) - 2)}) Class)")
-        return f"{named} (union {classes[0]} ({target} {' '.join([columns[1], *classes[2:]])}))"
+        table = f"Apply{len(columns) - 2}_"
+        self._commands.append(f"(constructor {table} (i64 {'Class ' * (len(columns) - 2)}) Class)")
+        return f"{named} (union {classes[0]} ({table} {' '.join([columns[1], *classes[2:]])}))"
 
-    def _load(self, table: str, rows: list[tuple[int, ...]]) -> None:
-        width = len(rows[0])
-        if table not in self._tables:
-            self._declare(table, width, self._action(table, _columns(width)))
-        path = self._folder / f"{table}.tsv"
-        line = "\t".join(["%d"] * width) + "\n"
-        path.unlink(missing_ok=True)  # some file systems flush a file that is truncated and written again
-        path.write_bytes("".join([line % row for row in rows]).encode())
-        quoted = path.as_posix().replace("\\", "\\\\").replace('"', '\\"')
-        self._commands.append(f'(input {table} "{quoted}")')
+    def _load(self) -> None:
+        lines: defaultdict[str, list[str]] = defaultdict(list)
+        for (target, width), rows in self._rows.items():
+            is_new = (target, width) not in self._kinds
+            kind = str(self._kinds.setdefault((target, width), len(self._kinds)))
+            table, fields = _padded("New", [kind, *["%d"] * width])
+            if is_new:
+                self._declare(table, len(fields))
+                columns = _columns(width)
+                self._consume(table, _padded("New", [kind, *columns])[1], self._action(target, columns))
+            line = "\t".join(fields) + "\n"
+            lines[table] += [line % row for row in rows]
+        self._rows.clear()
+        for table, written in lines.items():
+            path = self._folder / f"{table}.tsv"
+            path.unlink(missing_ok=True)  # some file systems flush a file that is truncated and written again
+            path.write_bytes("".join(written).encode())
+            quoted = path.as_posix().replace("\\", "\\\\").replace('"', '\\"')
+            self._commands.append(f'(input {table} "{quoted}")')

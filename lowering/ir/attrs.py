@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lowering.errors import expect, suggestion
+from lowering.errors import TypeCheckError, suggestion
 from lowering.ir import dtypes
 
 
@@ -115,7 +115,8 @@ def choice(*options: str) -> Attribute:
     """One of some strings, the first by default."""
 
     def convert(value: Any) -> Any:
-        expect(value in options, f"{value!r} is not supported{suggestion(value, options)}")
+        if value not in options:
+            raise TypeCheckError(f"{value!r} is not supported{suggestion(value, options)}")
         return value
 
     return Attribute("a string", convert, options[0])

@@ -116,7 +116,8 @@ def const(value: Any, dtype: Any = None) -> Expr:
         array = np.array(value)
     except ValueError:
         raise TypeCheckError("a constant must be a number or a rectangular array of numbers") from None
-    expect(array.dtype.kind in "biuf" or array.dtype.name == "bfloat16", f"{value!r:.60} is not numeric")
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        raise TypeCheckError(f"{value!r:.60} is not numeric")
     if dtype is None:
         python = not isinstance(value, np.ndarray | np.generic)
         dtype = {"f": "float32", "i": "int32"}.get(array.dtype.kind, array.dtype) if python else array.dtype
