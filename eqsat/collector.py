@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 _NEVER = 2**30
 _lock = threading.Lock()
-_saved: list[tuple[int, ...]] = []  # the caller's thresholds, once for each block that is running
+_saved: list[tuple[int, int, int]] = []  # the caller's thresholds, once for each block that is running
 
 
 @contextmanager

@@ -15,6 +15,7 @@ import numpy as np
 
 from eqsat.rules.language import Declined, Rule
 from lowering.egraph.engine import Engine
+from lowering.egraph.explain import looked_up
 from lowering.egraph.graph import FOLD, Context, EGraph, Union
 from lowering.egraph.patterns import Pattern
 from lowering.egraph.terms import Term
@@ -138,6 +139,7 @@ class _Search:
         if not rule.exact and not _within_rounding(term.eclass.range, root.eclass.range, root.dtype):
             raise Declined("the result's range is wider")
         if not term.same(root):
+            premises += looked_up(replacement, graph.members_read, bound.values())
             if not graph.union(
                 Union(root, term, rule.name, premises), loose=not rule.exact or rule.unspecified
             ):

@@ -113,13 +113,18 @@ def _in_layout(node: Term, layout: Layout, ready: tuple[Term, Term] | None = Non
     return node.rebuilt(*operands, **attrs)
 
 
+def _before(y: Term, change: Transform) -> Expr:
+    """What the transform turns into `y`. A needless way back would be hoisted through all that computes `y`."""
+    known = [node.operands[0] for node in y.producers(Trait.TRANSFORM) if transform_of(node) == change]
+    return known[0] if known else transformed(y, change.inverse)
+
+
 def _sunk(root: Term, moved: Term, x: Term) -> Expr:
     change, axes = _change(moved), _axis_map(root)
     require(not x.is_constant, "the transform folds")
     require_room(root, Trait.TRANSFORM, limit=MAX_LAYOUTS)
     if _broadcasts(root) and all(y.shape == root.shape or not y.rank for y in root.operands):
-        back = change.inverse
-        operands = (x if y.same(moved) else transformed(y, back) if y.rank else y for y in root.operands)
+        operands = (x if y.same(moved) else _before(y, change) if y.rank else y for y in root.operands)
         return transformed(root.rebuilt(*operands), change)
     back = change.inverse
     if (permutation := back.permutation) is not None:

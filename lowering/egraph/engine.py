@@ -59,6 +59,8 @@ class Engine:
         for number, pattern in enumerate(patterns):
             if not pattern.joins:
                 self._lone.setdefault(pattern.index, []).append(number)
+        self._queries: dict[str, int] = {}
+        self._askers: list[list[int]] = []  # the patterns of each query
         self._matched: list[tuple[int, ...]] = []
         self._indexes_of: dict[Operator, list[Index]] = {}
         self._filled: set[Index] = set()
@@ -108,20 +110,27 @@ class Engine:
             [tuple(map(int, row.split())) for row in _ROW.findall(str(output))]
             for output in outputs[-len(self._outputs) :]
         )
-        lone, self._matched = self._matched, []
-        return sorted(same), sorted(chain(lone, *matches))
+        found, self._matched = self._matched, []
+        found += [(number, *row[1:]) for row in chain(*matches) for number in self._askers[row[0]]]
+        return sorted(same), sorted(found)
 
     def _declare_patterns(self) -> None:
         """Only those whose operators have appeared, which keeps small programs quick."""
         for number, pattern in list(self._undeclared.items()):
             if all(node.index in self._filled for node in pattern.nodes):
                 del self._undeclared[number]
-                query, columns = pattern.query(self._numbers)
-                table, row = _padded("Match", [str(number), *columns])
-                if self._declare(table, len(row)):
-                    self._outputs.append(table)
-                    self._consume(table, _columns(len(row)), "")
-                self._commands.append(f"(rule ({query}) (({table} {' '.join(row)})) :ruleset search)")
+                self._askers[self._query(*pattern.query(self._numbers))].append(number)
+
+    def _query(self, query: str, columns: list[str]) -> int:
+        if query not in self._queries:
+            self._queries[query] = len(self._askers)
+            self._askers.append([])
+            table, row = _padded("Match", [str(self._queries[query]), *columns])
+            if self._declare(table, len(row)):
+                self._outputs.append(table)
+                self._consume(table, _columns(len(row)), "")
+            self._commands.append(f"(rule ({query}) (({table} {' '.join(row)})) :ruleset search)")
+        return self._queries[query]
 
     def _declare(self, table: str, width: int) -> bool:
         """Whether the table is new."""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from lowering.egraph.graph import FOLD, SHARE, EGraph, Union
-from lowering.egraph.terms import Term
-from lowering.ir.expr import CONST, Expr
+from lowering.egraph.terms import TERMS, Term
+from lowering.ir.expr import CONST, Expr, postorder
 
 
 def rules_used(graph: EGraph, result: Expr, term_of: Mapping[Expr, Term]) -> Counter[str]:
@@ -30,6 +30,23 @@ def rules_used(graph: EGraph, result: Expr, term_of: Mapping[Expr, Term]) -> Cou
     computed = [term for node, term in graph.term_of.items() if node.op is not CONST and term.op is not CONST]
     counts[SHARE] += len(computed) - len(set(computed))
     return +counts
+
+
+def looked_up(
+    replacement: Expr, searched: Sequence[Term], matched: Iterable[Term]
+) -> list[tuple[Term, Term]]:
+    """The equalities through which a rule, searching some terms' classes, reached operands beyond its match."""
+    if not searched:
+        return []
+    operands = (x for node in postorder([replacement], stop=TERMS) for x in node.operands)
+    reached = {x for x in (replacement, *operands) if isinstance(x, Term) and not x.is_constant}
+    reached.difference_update(matched)
+    return [
+        (term, member)
+        for term in dict.fromkeys(searched if reached else ())
+        for member in term.eclass.members
+        if not reached.isdisjoint(member.operands)
+    ]
 
 
 def _proof_forest(unions: list[Union]) -> dict[Term, tuple[Term, int, int]]:

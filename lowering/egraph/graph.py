@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lowering.egraph import folding
 from lowering.egraph.engine import Engine
-from lowering.egraph.terms import EClass, Term
+from lowering.egraph.terms import TERMS, EClass, Term
 from lowering.evaluate import node_range
 from lowering.ir.expr import CONST, VAR, Expr, postorder
 from lowering.ir.program import Function
@@ -72,7 +72,7 @@ class EGraph:
 
     def add(self, expression: Expr, folding_reason: str = FOLD) -> Term | None:
         """The term of an expression over terms; None if it needs a node that is not admitted."""
-        nodes = postorder([expression], stop=_TERMS)
+        nodes = postorder([expression], stop=TERMS)
         constant: set[Expr] = set()
         for node in nodes:
             known = all(x.is_constant if isinstance(x, Term) else x in constant for x in node.operands)
@@ -216,11 +216,3 @@ def _only_zero_sign(before: Range, after: Range) -> bool:
         after.nan,
         after.whole,
     )
-
-
-class _Terms:
-    def __contains__(self, node: object) -> bool:
-        return isinstance(node, Term)
-
-
-_TERMS = _Terms()

@@ -81,10 +81,11 @@ class Pattern:
     def query(self, indexes: Mapping[Index, int]) -> tuple[str, list[str]]:
         """The egglog query, and the columns of a match: a term for each node, then the positions."""
         number = {node: i for i, node in enumerate(self.nodes)}
+        classes: dict[Pattern | str, int] = {}
 
         def eclass(x: Pattern | str) -> str:
-            name = x if isinstance(x, str) else x.name
-            return f"c{number[x]}_" if isinstance(x, Pattern) and name is None else f"v_{name}_"
+            """Numbered, so that patterns that differ only in their names have one query."""
+            return f"c{classes.setdefault(x if isinstance(x, str) else x.name or x, len(classes))}_"
 
         atoms = (
             f"(Row{len(node.operands)}_ {indexes[node.index]} t{i}_ p{i}_ "

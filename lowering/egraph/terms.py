@@ -71,3 +71,11 @@ class Term(Expr):
     def _among(self, terms: Iterable[Term], kinds: tuple[Operator | Trait, ...]) -> list[Term]:
         found = {term for term in terms if term.op in kinds or not term.op.traits.isdisjoint(kinds)}
         return sorted(filter(self.graph.is_live, found), key=lambda term: term.id)
+
+
+class _Terms:
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Term)
+
+
+TERMS = _Terms()  # where a walk over a new expression stops

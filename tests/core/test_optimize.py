@@ -1,5 +1,6 @@
 """What `optimize` promises, through the public interface."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import eqsat
 from eqsat import ops
 from eqsat.check import check_programs
 from lowering.formats.relay import write_relay
+from lowering.ops import negative
 
 BOTH_MODELS = pytest.mark.parametrize("cost_model", ["traffic", "roofline"])
 
@@ -216,3 +218,24 @@ def test_siblings_merge_only_where_that_is_cheaper():
 def test_bad_options_are_explained(options, message):
     with pytest.raises(eqsat.EqsatError, match=message):
         eqsat.optimize(eqsat.var("x", (4,), "uint8") + 1, **options)
+
+
+def test_report_names_the_rule_behind_a_form_that_another_rule_looked_up():
+    @eqsat.rule("negative(x)", exact=True)
+    def undo(x):
+        """Two negations cancel."""
+        eqsat.require(x.producers(negative), "the operand is no negation")
+        return x.producers(negative)[0].operands[0]
+
+    twice = -ops.clip(-ops.abs(eqsat.var("x", (8,), "int8")), -128, 127)
+    result = optimized(twice, rules=[undo], skip_rules=["cancel_negations"])
+    assert {rule.name for rule in result.report.rules} == {"undo", "drop_clip_within_range"}
+
+
+def test_collector_is_left_as_it_was_even_after_an_error():
+    thresholds, x = gc.get_threshold(), eqsat.var("x", (8,))
+    eqsat.optimize(-x)
+    with pytest.raises(eqsat.EqsatError, match="no input 'y'"):
+        eqsat.optimize(-x, input_ranges={"y": (0, 1)})
+    assert gc.get_threshold() == thresholds
+    assert thresholds[2] < 2**20
