@@ -12,11 +12,12 @@ import onnx
 
 import eqsat
 from benchmarks.onnx_models import Model
-from benchmarks.onnx_tools import EQSAT, ORIGINAL, node_count, optimized
+from benchmarks.onnx_tools import EQSAT, ORIGINAL, optimized
 from benchmarks.plans import WrongResult
 from eqsat.onnx_check import verify_models
 from eqsat.timing import Timer
 from lowering.errors import EqsatError
+from lowering.formats.onnx.graphs import count_nodes
 from lowering.formats.onnx.runtime import Session
 
 
@@ -45,8 +46,8 @@ def measured(
 
 def _size(path: Path) -> dict[str, Any]:
     files = path.parent.glob(f"{path.name}*")  # with its external data
-    graph = onnx.load(path, load_external_data=False).graph
-    return {"nodes": node_count(graph), "file_bytes": sum(file.stat().st_size for file in files)}
+    nodes = count_nodes(onnx.load(path, load_external_data=False))
+    return {"nodes": nodes, "file_bytes": sum(file.stat().st_size for file in files)}
 
 
 def _check(model: Model, path: Path, *, strictly: bool) -> None:

@@ -58,9 +58,3 @@ def _timed(tool: str, source: Path, target: Path, options: Mapping[str, Any]) ->
     started = time.perf_counter()
     _TOOLS[tool](module, source, target, options)
     return {"seconds": time.perf_counter() - started, "peak_bytes": peak_bytes()}
-
-
-def node_count(graph: onnx.GraphProto) -> int:
-    """Subgraphs count, and Constant nodes do not."""
-    bodies = (each.g for node in graph.node for each in node.attribute if each.HasField("g"))
-    return sum(node.op_type != "Constant" for node in graph.node) + sum(map(node_count, bodies))

@@ -11,10 +11,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from eqsat.documents import read_document
 from eqsat.report import FORMAT, VERSION, Report
 from eqsat.views import result_page
-from lowering import files
-from lowering.errors import EqsatError, ParseError
+from lowering.errors import EqsatError
 
 if TYPE_CHECKING:
     from eqsat.optimizer import Result
@@ -31,20 +31,7 @@ def report_text(result: Result, path: Path) -> str:
 
 def read_report(path: Path) -> Report:
     """Fields that this version does not know are ignored: adding one does not raise the format's version."""
-    text = files.read_text(path)
-    try:
-        document = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise ParseError(str(path), error.lineno, error.colno, f"this is not JSON: {error.msg}") from None
-    except (RecursionError, ValueError):
-        document = None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise EqsatError(f'{path} is not a report: it has no "format": "{FORMAT}"')
-    if document.get("version") != VERSION:
-        raise EqsatError(
-            f"{path} is a report of version {document.get('version')!r:.20}; this reads {VERSION}"
-        )
-    report: Report = _decoded(document, Report, f"{path}: report")
+    report: Report = _decoded(read_document(path, FORMAT, VERSION), Report, f"{path}: report")
     return report
 
 

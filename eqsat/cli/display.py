@@ -10,8 +10,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from eqsat.report import CLEAN_UP, ORIGINAL, Measured, Report
-from eqsat.units import in_bytes, in_time
+from eqsat import summary
+from eqsat.report import Report
+from eqsat.units import in_bytes
 
 _QUIET_SECONDS = 2.0  # a log gets a line of progress at most this often
 
@@ -52,23 +53,8 @@ def progress() -> Iterator[Callable[[str], None]]:
 
 
 def print_summary(report: Report, out: Console) -> None:
-    def row(title: str, name: str, show: Callable[[float], str]) -> list[str]:
-        before, after = (getattr(figures, name) for figures in (report.before, report.after))
-        return [title, show(before), show(after), f"{after / before - 1:+.1%}" if before else ""]
-
-    rows = [
-        row("operators", "operators", "{:,}".format),
-        row("kernels", "kernels", "{:,}".format),
-        row("traffic", "traffic", in_bytes),
-        row("modelled time", "modelled_ns", in_time),
-    ]
-    if report.cost_model == "onnxruntime":
-        rows[-1] = row("modelled time", "cost", in_time)
-    elif report.cost_model not in ("traffic", "roofline"):
-        rows.append(row(f"{report.cost_model} cost", "cost", "{:,.0f}".format))
-    rows.append(["gap to the bound", "", "unknown" if report.gap is None else f"{report.gap:.2%}", ""])
-    out.print(table(["", "before", "after", "change"], rows))
-    out.print(f"cost model: {report.cost_model}; the bound is over the candidate kernels")
+    out.print(table(["", "before", "after", "change"], summary.figure_rows(report)))
+    out.print(summary.caption(report))
     if report.rules:
         out.print(
             "rules: "
@@ -80,19 +66,8 @@ def print_summary(report: Report, out: Console) -> None:
     if report.budget_exhausted:
         out.print(f"the budget of {report.budget_exhausted} ran out; this is the best program found so far")
     if report.measured:
-        _print_measured(report.measured, out)
+        header = ["measured", "latency", "speedup", "95% interval"]
+        out.print(table(header, summary.latency_rows(report.measured)))
+        out.print("\n".join(summary.verdict(report.measured)))
     for warning in report.warnings:
         console(stderr=True).print(f"warning: {warning}")
-
-
-def _print_measured(measured: Measured, out: Console) -> None:
-    rows = [
-        [each.name, in_time(each.median_ns), f"{each.speedup:.2f}x", f"{each.low:.2f} to {each.high:.2f}"]
-        for each in measured.candidates
-    ]
-    out.print(table(["measured", "latency", "speedup", "95% interval"], rows))
-    out.print(f"threads: {measured.threads}; noise in the A/A control: {measured.noise:.1%}")
-    kept = {CLEAN_UP: "the plain clean-up", ORIGINAL: "the model as it was read"}.get(
-        measured.chosen, f"the extraction {measured.chosen!r}"
-    )
-    out.print(f"kept {kept}" if measured.faster else f"nothing beats the original beyond noise; kept {kept}")

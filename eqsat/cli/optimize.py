@@ -72,6 +72,8 @@ def optimize(
     prints_program = target is None and (output is not None or not onnx.is_onnx(program))
     out = display.console(stderr=prints_program)
     display.print_summary(result.report, out)
+    if onnx.is_onnx(program):  # reading resolves shape arithmetic, so the table's "before" has fewer
+        out.print("ONNX nodes: {:,} read, {:,} in the result".format(*onnx.node_counts(result.program)))
     if found:
         display.console(stderr=True).print("\n".join(["check failed; nothing was written", *found]))
         raise typer.Exit(1)

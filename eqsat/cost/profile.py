@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lowering import files
+from eqsat.documents import read_document
 from lowering.errors import EqsatError
 
 FORMAT = "eqsat-profile"
@@ -39,20 +39,3 @@ def read_profile(path: object) -> Profile:
         raise EqsatError(f"profile must be the path of a file from `eqsat calibrate`, not {path!r}")
     document = read_document(Path(path), FORMAT, VERSION)
     return Profile({k: v for k, v in document.items() if k not in ("format", "version")}, os.fspath(path))
-
-
-def read_document(path: Path, format: str, version: int) -> dict[str, Any]:
-    """A JSON object that names its format and its version."""
-    try:
-        document = json.loads(files.read_text(path))
-    except json.JSONDecodeError as error:
-        raise EqsatError(f"{path}:{error.lineno}:{error.colno}: this is not JSON: {error.msg}") from None
-    except RecursionError:
-        document = None
-    if not isinstance(document, dict) or document.get("format") != format:
-        raise EqsatError(f'{path} is not an {format} file: it lacks "format": "{format}"')
-    if document.get("version") != version:
-        raise EqsatError(
-            f"{path} has version {document.get('version')!r}, and this eqsat reads version {version}"
-        )
-    return document

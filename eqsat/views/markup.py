@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from lowering.formats.html import escape
@@ -62,6 +63,11 @@ def folded(title: str, body: str) -> str:
 
 def note(text: str, kind: str = "note") -> str:
     return f'<p class="{kind}">{escape(text)}</p>'
+
+
+def with_code(text: str) -> Markup:
+    """Text in which backticks mark code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
 
 
 def bar(value: float, longest: float) -> Markup:

@@ -5,38 +5,25 @@ from __future__ import annotations
 import itertools
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from eqsat.report import Report
+from eqsat.summary import caption, cost_unit, figure_rows, latency_rows, verdict
 from eqsat.units import in_bytes, in_time
-from eqsat.views.markup import bar, line_chart, note, table
+from eqsat.views.markup import bar, line_chart, note, table, with_code
 from lowering.formats.html import programs_html
 from lowering.ir.program import Program
 
 _count = "{:,.0f}".format
 
 
-def _compared(title: str, before: float, after: float, show: Callable[[float], str]) -> list[str]:
-    return [title, show(before), show(after), f"{after / before - 1:+.1%}" if before else ""]
-
-
 def summary(report: Report) -> str:
-    before, after = report.before, report.after
-    rows = [
-        _compared("operators", before.operators, after.operators, _count),
-        _compared("kernels", before.kernels, after.kernels, _count),
-        _compared("traffic", before.traffic, after.traffic, in_bytes),
-        _compared("modelled time", before.modelled_ns, after.modelled_ns, in_time),
-    ]
-    if report.cost_model not in ("traffic", "roofline"):
-        rows.append(_compared(f"{report.cost_model} cost", before.cost, after.cost, _count))
-    rows.append(["gap to the bound", "", "unknown" if report.gap is None else f"{report.gap:.2%}", ""])
     warnings = list(report.warnings)
     if report.budget_exhausted:
         warnings.append(f"The budget of {report.budget_exhausted} ran out; this is the best program found.")
     return (
-        table(["", ">before", ">after", ">change"], rows)
-        + note(f"Cost model: {report.cost_model}. The bound is over the candidate kernels.")
+        table(["", ">before", ">after", ">change"], figure_rows(report))
+        + note(caption(report))
         + "".join(note(warning, "warning") for warning in warnings)
     )
 
@@ -73,11 +60,12 @@ def _rules(report: Report) -> str:
     if not report.rules:
         return note("The chosen program rests on no rewrite.")
     rows = [
-        [r.name, _count(r.count), "exact" if r.exact else "changes rounding", r.reason] for r in report.rules
+        [r.name, _count(r.count), "exact" if r.exact else "changes rounding", with_code(r.reason)]
+        for r in report.rules
     ]
     rounding = ", ".join(rule.name for rule in report.rules if not rule.exact)
-    verdict = f"These can change rounding: {rounding}." if rounding else "None of them changes rounding."
-    return note(f"The rules behind the chosen program. {verdict}") + table(
+    effect = f"These can change rounding: {rounding}." if rounding else "None of them changes rounding."
+    return note(f"The rules behind the chosen program. {effect}") + table(
         ["rule", ">uses", "kind", "why"], rows
     )
 
@@ -133,7 +121,7 @@ def _traffic(report: Report) -> str:
 
 
 def _kernels(report: Report) -> str:
-    show = {"traffic": in_bytes, "roofline": in_time}.get(report.cost_model, "{:,.6g}".format)
+    show = cost_unit(report)
     most = max((kernel.cost for kernel in report.kernels), default=0)
     rows = [
         [
@@ -152,14 +140,10 @@ def _kernels(report: Report) -> str:
 
 
 def _measured(report: Report) -> str:
-    if (measured := getattr(report, "measured", None)) is None:
+    if report.measured is None:
         return ""
-    rows = [
-        [each.name, in_time(each.median_ns), f"{each.speedup:.3f}x", f"{each.low:.3f} to {each.high:.3f}"]
-        for each in measured.candidates
-    ]
-    intro = f"Chosen: {measured.chosen}. Threads: {measured.threads}. Noise: {measured.noise:.1%}."
-    return note(intro) + table(["candidate", ">median", ">speedup over the original", ">interval"], rows)
+    header = ["candidate", ">median", ">speedup over the original", ">95% interval"]
+    return table(header, latency_rows(report.measured)) + "".join(map(note, verdict(report.measured)))
 
 
 def _growth(report: Report) -> str:

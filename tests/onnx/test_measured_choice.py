@@ -62,7 +62,9 @@ def test_the_command_reports_the_real_clock(tmp_path, monkeypatch, capsys):
     onnx.save(model(), "in.onnx")
     with pytest.raises(SystemExit) as exit:
         main(["optimize", "in.onnx", "-o", "out.onnx", "--measure", "--threads", "2", "--report", "r.json"])
-    assert not exit.value.code and "A/A control" in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert not exit.value.code and "A/A control" in out
+    assert f"{len(model().graph.node)} read, {len(op_types(onnx.load('out.onnx')))} in the result" in out
     stored = json.loads((tmp_path / "r.json").read_text())["measured"]
     assert stored["threads"] == 2 and all(each["median_ns"] > 0 for each in stored["candidates"])
 

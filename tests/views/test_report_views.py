@@ -106,8 +106,8 @@ def test_a_stored_report_reads_back(result: eqsat.Result, tmp_path: Path) -> Non
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"format": "other"}, "is not a report"),
-        ({"version": 2}, "of version 2; this reads 1"),
+        ({"format": "other"}, "is not an eqsat-report file"),
+        ({"version": 2}, "has version 2, and this eqsat reads version 1"),
         ({"before": {}}, r"report\.before\.operators is missing"),
         ({"warnings": [3]}, r"report\.warnings\[0\] cannot be 3"),
         ({"gap": "none"}, r"report\.gap cannot be"),

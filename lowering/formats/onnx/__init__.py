@@ -15,7 +15,16 @@ from lowering.ir.program import Program
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = ["OnnxOptions", "is_onnx", "read_onnx", "reread", "save_onnx", "to_model", "with_promises"]
+__all__ = [
+    "OnnxOptions",
+    "is_onnx",
+    "node_counts",
+    "read_onnx",
+    "reread",
+    "save_onnx",
+    "to_model",
+    "with_promises",
+]
 
 PROMISE_PREFIX = "eqsat."
 _DEFAULTS = OnnxOptions()
@@ -62,6 +71,14 @@ def save_onnx(program: Program, path: Path | str) -> None:
     from lowering.formats.onnx.writer import write_model
 
     save_model(write_model(program), Path(path), external=is_onnx(program) and program.origin.external)
+
+
+def node_counts(program: Program) -> tuple[int, int]:
+    """Of the model that the program was read from, and of the one that it is written as."""
+    from lowering.formats.onnx.graphs import count_nodes
+    from lowering.formats.onnx.writer import write_model
+
+    return count_nodes(program.origin.model), count_nodes(write_model(program).model)
 
 
 def with_promises(program: Program, promises: Mapping[str, str]) -> Program:

@@ -63,10 +63,3 @@ class Origin:
     functions: tuple[Function, ...] = field(repr=False)  # as they were read
     external: bool
     metadata: Mapping[str, str] = field(default_factory=dict)  # to add to the model's
-
-    @property
-    def node_count(self) -> int:
-        """Of the source. The functions have fewer, because reading resolves shape arithmetic."""
-        from lowering.formats.onnx.graphs import count_nodes
-
-        return count_nodes(self.model)
