@@ -17,6 +17,7 @@ from lowering.errors import EqsatError
 from lowering.ir import dims, dtypes
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr
+from lowering.ir.operator import Trait
 from lowering.ir.program import Function, Program
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType, TupleType, Type, concrete, elements
@@ -25,6 +26,10 @@ from lowering.limits import MAX_GENERATED_ELEMENTS
 SYMBOL_SIZES = (2, 3, 1, 8, 16, 32, 64, 224)  # tried in turn, until two of them fit the program
 TRIALS = 2
 _NUDGES = 2
+_ARITHMETIC = (
+    ops.add, ops.subtract, ops.multiply, ops.divide, ops.bias_add, ops.power, ops.sqrt, ops.rsqrt, ops.exp, ops.log,
+    ops.sigmoid, ops.tanh, ops.erf, ops.leaky_relu, ops.prelu, ops.hard_sigmoid, ops.hard_swish, ops.gelu,
+)  # fmt: skip
 
 
 def differences(
@@ -127,8 +132,9 @@ def _jittered(function: Function, rng: np.random.Generator) -> Function:
 
     def jitter(node: Expr) -> Expr:
         rounds = (
-            node.op in (ops.add, ops.subtract, ops.multiply, ops.divide, ops.bias_add)
-            or "accumulates" in node.op.traits
+            node.op in _ARITHMETIC
+            or not node.op.traits.isdisjoint((Trait.ACCUMULATES, Trait.RESAMPLES))
+            or (node.op is ops.field and node.operands[0].op is ops.batch_norm)
         )
         if not rounds or not isinstance(node.type, TensorType) or not dtypes.is_float(node.dtype):
             return node

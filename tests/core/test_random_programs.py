@@ -97,13 +97,13 @@ def test_requested_layouts(seed):
 
 
 def as_onnx(program, inputs, folder):
-    """None if ONNX lacks one of its operators, or ONNX Runtime a kernel, or if it divides an integer by 0."""
+    """None if ONNX lacks an operator or ONNX Runtime a kernel, or it divides by 0 or convolves to nothing."""
     try:
         eqsat.save(program, folder / "model.onnx")
         model = eqsat.load(folder / "model.onnx")
         Session(folder / "model.onnx", optimized=False, threads=1).run(inputs)
     except eqsat.EqsatError as error:
-        if re.search("cannot express|NOT_IMPLEMENTED|by zero|Numpy.type", str(error)):
+        if re.search("cannot express|NOT_IMPLEMENTED|by zero|Numpy.type|dimension is <= 0", str(error)):
             return None
         raise
     return model

@@ -48,3 +48,22 @@ def test_an_empty_backward_slice_is_empty_in_onnx_runtime():
     program = as_program(ops.strided_slice(var("x", (4,)), [1], [2**31 - 1], [-1]))
     (result,) = eqsat.compile(to_model(program), "onnxruntime")({"x": np.ones(4, "float32")})
     assert result.shape == (0,)
+
+
+@pytest.mark.parametrize(
+    ("written", "rewritten"),
+    [
+        (
+            lambda x, v: ops.batch_norm(x, v, v, v, v, axis=0, epsilon=0.5)[0],
+            lambda x, v: (x - v) * (ops.rsqrt(v + 0.5) * v) + v,
+        ),
+        (lambda x, v: ops.sigmoid(x), lambda x, v: ops.tanh(x / 2) / 2 + 0.5),
+    ],
+)
+def test_rounding_before_an_upcast_is_judged_in_the_narrow_dtype(written, rewritten):
+    x, v = var("x", (64,)), const(1.25 * np.ones(64), "float32")
+    original, other, wrong = (
+        as_program(ops.cast(y, "float64")) for y in (written(x, v), rewritten(x, v), rewritten(x, v) * 1.001)
+    )
+    assert check_programs(original, other) == []
+    assert check_programs(original, wrong) != []
