@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import onnx
 import eqsat
 from benchmarks.onnx_models import Model
 from benchmarks.onnx_tools import EQSAT, ORIGINAL, optimized
-from benchmarks.plans import WrongResult
+from benchmarks.plans import WrongResult, quietest
 from eqsat.onnx_check import verify_models
 from eqsat.timing import Timer
 from lowering.errors import EqsatError
@@ -65,8 +65,11 @@ def _check(model: Model, path: Path, *, strictly: bool) -> None:
 
 def _latency(model: Model, paths: Mapping[str, Path], threads: int, timer: Timer) -> dict[str, Any]:
     feed = model.feed()
-    subjects = {tool: partial(Session(path, threads=threads).run, feed) for tool, path in paths.items()}
-    times = timer(subjects, control=partial(Session(paths[ORIGINAL], threads=threads).run, feed))
+
+    def built(tool: str) -> Callable[[], object]:
+        return partial(Session(paths[tool], threads=threads).run, feed)
+
+    times = quietest(lambda: timer({tool: built(tool) for tool in paths}, control=built(ORIGINAL)))
     gains = {tool: times.speedup(EQSAT, over=tool) for tool in paths}
     return {
         "threads": threads,

@@ -18,13 +18,14 @@ from eqsat.cost import model_names
 from eqsat.cost.machine import Machine
 from eqsat.cost.roofline import Roofline
 from eqsat.figures import kernels_of
-from eqsat.timing import Timer
+from eqsat.timing import Measurement, Timer
 from lowering.egraph.snapshot import Viewpoint
 from lowering.formats.onnx import is_onnx
 from lowering.ir.dtypes import Array
 from lowering.ir.program import Program
 
 DEFAULT, UNFUSED, TVM, CALIBRATED = "default", "unfused", "tvm", "calibrated"
+_QUIET, _ATTEMPTS = 0.05, 3
 _PIECE = 1 << 14
 _MOSTLY = 0.75  # of a memory-bound plan's predicted time is in kernels that wait for memory
 
@@ -55,6 +56,14 @@ def plans_of(program: Program, machine: Machine) -> dict[str, Program]:
     return plans | {UNFUSED: Program(unfused), TVM: tvm_pipeline_plan(program)} | chosen
 
 
+def quietest(timed: Callable[[], Measurement]) -> Measurement:
+    """Where a build's memory lies can slow it for good, so a noisy run is built anew. Only the control decides."""
+    runs = [timed()]
+    while runs[-1].noise > _QUIET and len(runs) < _ATTEMPTS:
+        runs.append(timed())
+    return min(runs, key=lambda run: run.noise)
+
+
 def measured(workload: Workload, bench: Bench) -> dict[str, Any]:
     program = workload.build()
     plans = plans_of(program, bench.machine)
@@ -64,9 +73,12 @@ def measured(workload: Workload, bench: Bench) -> dict[str, Any]:
     def built(name: str) -> Callable[[], list[Array]]:
         return partial(eqsat.compile(plans[name], backend_of(program), threads=bench.threads), inputs)
 
-    subjects = {name: built(name) for name in dict.fromkeys(first.values())}
-    check(program, plans, subjects, inputs)
-    measurement = bench.timer(subjects, control=built(DEFAULT))
+    def timed() -> Measurement:
+        subjects = {name: built(name) for name in dict.fromkeys(first.values())}
+        check(program, plans, subjects, inputs)
+        return bench.timer(subjects, control=built(DEFAULT))
+
+    measurement = quietest(timed)
     records = {}
     for name, plan in plans.items():
         timing, gain = measurement.timings[first[name]], measurement.speedup(DEFAULT, over=first[name])

@@ -13,7 +13,7 @@ import eqsat
 from benchmarks import bandwidth, harness, networks, onnx_suite, plans, plots, results, tables, workloads
 from benchmarks.onnx_models import Input, Model
 from eqsat.cost.machine import Machine
-from eqsat.timing import measure
+from eqsat.timing import Measurement, Timing, measure
 from lowering.ir.program import as_program
 from lowering.ir.types import byte_size
 
@@ -206,3 +206,11 @@ def test_a_damaged_results_file(tmp_path, capsys):
     (tmp_path / "a").write_text(json.dumps(document() | {"workloads": [{"name": "x"}]}))
     assert harness.main(["diff", str(tmp_path / "a"), str(tmp_path / "a")]) == 2
     assert "is damaged" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("controls", "kept"), [([102, 100], 102), ([130, 101], 101), ([130, 110, 120, 100], 110)]
+)
+def test_only_a_noisy_control_brings_another_run(controls, kept):
+    runs = (Measurement({"a": Timing((100,) * 3)}, Timing((control,) * 3)) for control in controls)
+    assert plans.quietest(lambda: next(runs)).control.median == kept
