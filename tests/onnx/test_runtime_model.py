@@ -55,6 +55,10 @@ GRAPHS = {
     "conv and batch norm": (IMAGE, "c = Conv(x, w) n = BatchNormalization(c, g, b, b, g) y = Relu(n)"),
     "padded": (IMAGE, "p = Pad(x, margins) c = Conv(p, w3) y = Relu(c)"),
     "residual": (IMAGE, f"c = Conv(x, w) r = Relu(c) d = Conv{PADDED}(r, w3) s = Add(d, r) y = Relu(s)"),
+    "dynamic and dilated": (
+        "n,32,h,w_", "c = Conv(x, w) d = Conv<pads=[2,2,2,2], dilations=[2,2]>(c, w3) s = Add(d, c) y = Conv(s, v)"
+    ),
+    "dynamic and interrupted": ("n,32,h,w_", "c = Conv<strides=[2,2]>(x, w) e = Exp(c) d = Conv(e, v) y = Add(d, c)"),
     "shared conv": (IMAGE, "c = Conv(x, w) r = Relu(c) y = Mul(r, c)"),
     "interrupted": (IMAGE, "c = Conv(x, w) e = Exp(c) y = Conv(e, v)"),
     "spelled hard swish": (IMAGE, f"c = Conv(x, w) {HARD_SWISH} y = Conv(h, v)"),

@@ -9,7 +9,6 @@ from eqsat.cost.onnxruntime.matching import number_in, shape_of
 from eqsat.cost.onnxruntime.steps import Blocking, Step, conv_blocking, is_per_channel
 from lowering import ops
 from lowering.egraph.snapshot import Node, Value
-from lowering.ir import dims
 from lowering.ir.operator import Trait
 
 _MAX_FOLDED = 6  # nodes between a convolution and its activation
@@ -104,8 +103,5 @@ def _summed(node: Node, block: int) -> Iterator[Step]:
     for x, other in (node.operands, node.operands[::-1]):
         for producer in x.nodes if x is not other else ():
             for step in _affine(producer, block, _MAX_FOLDED):
-                conv = step.anchor or producer
-                # ONNX Runtime must see that the shapes are equal, and follows symbols through no dilation.
-                known = dims.is_static(node.expr.shape) or set(conv.attrs["dilation"]) == {1}
-                if known and step.blocking is not Blocking.NEVER:
+                if step.blocking is not Blocking.NEVER:  # the writer declares that the shapes are equal
                     yield replace(step, parts=(*step.parts, node), summand=other)

@@ -30,11 +30,11 @@ def read_type(proto: TypeProto, size: Callable[[TensorShapeProto.Dimension], Dim
     return TensorType(tuple(map(size, proto.tensor_type.shape.dim)), dtype)
 
 
-def _public_name(dim: dims.Symbolic) -> str | None:
+def public_name(dim: dims.Symbolic) -> str | None:
     return dim.name if dim.name and not dim.name.startswith(dims.ANONYMOUS) else None
 
 
-def type_proto(type: Type, name: Callable[[dims.Symbolic], str | None] = _public_name) -> TypeProto:
+def type_proto(type: Type, name: Callable[[dims.Symbolic], str | None] = public_name) -> TypeProto:
     if isinstance(type, TensorType):
         shape = [dim if isinstance(dim, int) else name(dim) for dim in type.shape]
         return helper.make_tensor_type_proto(CODES[type.dtype], shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from lowering import ops
 from lowering.errors import EqsatError, TypeCheckError
 from lowering.formats.onnx import opsets
 from lowering.formats.onnx.calls import Call, Operand
+from lowering.formats.onnx.equal_shapes import declarations
 from lowering.formats.onnx.files import SMALLEST_EXTERNAL, Written
 from lowering.formats.onnx.graphs import subgraphs, without
 from lowering.formats.onnx.origin import Label, Origin, Source
@@ -69,7 +70,7 @@ def write_model(program: Program, function: str | None = None) -> Written:
     is_original = isinstance(origin, Origin) and main is program.functions[0]
     target = origin.target if isinstance(origin, Origin) else Target()
     model = without(origin.header) if is_original else _plain_header(main, target.opset)
-    writer = _Writer(program, target)
+    writer = _Writer(program, target, declarations(main, origin.model if is_original else model))
     graph = writer.main
     graph.inputs = [_Value(value.name, name=value.name) for value in model.graph.input]
     results = writer.function(main, [[value] for value in graph.inputs], graph)
@@ -121,8 +122,8 @@ def _field_leaves(type: Type, index: int) -> slice:
 
 
 class _Writer:
-    def __init__(self, program: Program, target: Target) -> None:
-        self.program, self.target = program, target
+    def __init__(self, program: Program, target: Target, declared: Mapping[Expr, TypeProto]) -> None:
+        self.program, self.target, self.declared = program, target, declared
         self.main = _Graph()
 
     def function(self, function: Function, arguments: Sequence[_Values], graph: _Graph) -> _Values:
@@ -141,6 +142,8 @@ class _Writer:
                 values[node] = self._operand(joint, values, graph, label)
             else:
                 values[node] = self._node(node, values, graph, label)
+            if node in self.declared and (value := values[node][0]):
+                value.declared = value.declared or self.declared[node].SerializeToString()
         return self._operand(function.result, values, graph)
 
     def _joints(self, function: Function) -> dict[Expr, tuple[Expr, Call]]:
@@ -264,7 +267,7 @@ class _Namer:
         return value.name
 
     def fill(self, graph: _Graph, proto: GraphProto) -> None:
-        node_names = _Namer(())
+        node_names, outputs = _Namer(()), {value.name for value in proto.output}
         for node in graph.nodes:
             written = proto.node.add()
             written.CopyFrom(without(node.proto, "input", "output"))
@@ -277,7 +280,7 @@ class _Namer:
             for key, text in node.label.metadata:
                 written.metadata_props.add(key=key, value=text)
             for value in filter(None, node.outputs):
-                if value.declared:
+                if value.declared and value.name not in outputs:
                     proto.value_info.add(name=value.name, type=TypeProto.FromString(value.declared))
             for body, header in zip(node.bodies, subgraphs(written), strict=True):
                 for value, info in zip(

@@ -1,0 +1,43 @@
+"""Telling ONNX Runtime which tensors of a dynamic model have the same shape.
+
+It fuses a sum into a convolution, and keeps a product in the blocked layout, only if it sees that the operands'
+shapes are equal. Its own inference loses a symbolic size at a dilation or at any operator that is not blocked.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+from onnx import ModelProto, TypeProto
+
+from lowering import ops
+from lowering.formats.onnx.value_types import public_name, type_proto
+from lowering.ir import dims
+from lowering.ir.expr import Expr
+from lowering.ir.program import Function
+from lowering.ir.types import TensorType
+
+
+def declarations(function: Function, source: ModelProto) -> dict[Expr, TypeProto]:
+    """The types to declare. A size that is no input's gets a name that the source model does not use."""
+    if not any(node.op is ops.conv2d for node in function.nodes):
+        return {}
+    described = (*source.graph.input, *source.graph.output, *source.graph.value_info)
+    taken = {dim.dim_param for value in described for dim in value.type.tensor_type.shape.dim}
+    unused = (each for each in map("size_{}".format, itertools.count()) if each not in taken)
+    names: dict[dims.Symbolic, str] = {}
+
+    def name(dim: dims.Symbolic) -> str:
+        if dim not in names:
+            names[dim] = public_name(dim) or next(unused)
+        return names[dim]
+
+    operands = (x for node in function.nodes if _joins_images(node) for x in node.operands)
+    return {x: type_proto(x.type, name) for x in operands}
+
+
+def _joins_images(node: Expr) -> bool:
+    if node.op not in (ops.add, ops.multiply) or not isinstance(node.type, TensorType):
+        return False
+    dynamic = node.rank == 4 and node.dtype == "float32" and not dims.is_static(node.shape)
+    return dynamic and all(x.type == node.type for x in node.operands)
