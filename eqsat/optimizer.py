@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from eqsat import figures
 from eqsat.collector import young_collections_only
 from eqsat.cost import cost_model
+from eqsat.cost.onnxruntime import OnnxRuntime
 from eqsat.cost.protocol import CostModel
 from eqsat.options import Options
 from eqsat.report import Report, RuleUse, Search
@@ -96,7 +97,11 @@ def result_of(
 def optimize_program(
     program: Program, options: Options, progress: Callable[[str], None] | None = None
 ) -> Result:
-    model = cost_model(options.cost_model, program, options.profile)
+    model = cost_model(options.cost_model, program, options.profile, options.threads)
+    if options.threads > 1 and not options.measure and not isinstance(model, OnnxRuntime):
+        raise EqsatError(
+            f"threads applies only with measure, since the cost model {model.name} is for one thread"
+        )
     run = start(program, options, progress)
     if not options.measure:
         return result_under(model, program, explore_program(program, run), run)

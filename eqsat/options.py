@@ -101,8 +101,6 @@ def _expect_known(what: str, name: object, known: Collection[str]) -> None:
 def _check(options: Options) -> None:
     if not isinstance(options.threads, int) or options.threads < 1:
         raise EqsatError(f"threads must be an integer from 1 up, not {options.threads!r}")
-    if options.threads > 1 and not options.measure:
-        raise EqsatError("threads applies only with measure; the cost models are for one thread")
     _expect_known("mode", options.mode, MODES)
     _expect_known("extractor", options.extractor, EXTRACTORS)
     if not isinstance(options.rules, Collection) or not all(isinstance(r, Rule) for r in options.rules):

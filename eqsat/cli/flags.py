@@ -90,7 +90,7 @@ FLAGS = (
     Flag("max_iterations", int | None, "The iteration budget. Default: 1000.", "N"),
     Flag("time_limit", float | None, "The time budget. Default: 300.", "SECONDS"),
     Flag("measure", bool, "ONNX: time a few extractions in ONNX Runtime, and keep the fastest."),
-    Flag("threads", int | None, "ONNX: the threads for --measure. Default: 1.", "N"),
+    Flag("threads", int | None, "ONNX: the threads that the model will run on. Default: 1.", "N"),
     Flag(
         "typical_shape",
         _MANY,

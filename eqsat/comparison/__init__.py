@@ -68,7 +68,7 @@ def compare_program(
     if measure and not is_onnx(program):
         import_tvm()
     run = start(program, options, progress)
-    models = _models(program, options, cost_models, run.warnings.append)
+    models = _models(program, replace(options, threads=threads), cost_models, run.warnings.append)
     explored = explore_program(program, run)
     searched = time.monotonic() - run.started
     # Each model gets the time that `optimize` would have left it.
@@ -123,7 +123,7 @@ def _models(
         if each == "roofline" and is_onnx(program) and profile and each not in read_profile(profile).sections:
             warn(f"{profile} has no section 'roofline', so that model has its defaults")
             profile = None
-        model = cost_model(each, program, profile)
+        model = cost_model(each, program, profile, options.threads)
         names = (model.name if count == 1 else f"{model.name} {count}" for count in range(1, len(wanted) + 2))
         models[next(name for name in names if name not in models and name != INPUT)] = model
     return models

@@ -51,7 +51,7 @@ def model_names(program: Program) -> list[str]:
     return [name for name in MODELS if name != "onnxruntime" or is_onnx(program)]
 
 
-def cost_model(model: object, program: Program, profile: object = None) -> CostModel:
+def cost_model(model: object, program: Program, profile: object = None, threads: int = 1) -> CostModel:
     """A model by its name, a user's own, or the default, as it applies to the program's format."""
     measured = read_profile(profile)
     if model is None:
@@ -61,4 +61,5 @@ def cost_model(model: object, program: Program, profile: object = None) -> CostM
     if model not in MODELS:
         hint = f"; name the class too, as in {model}:MyModel" if model.endswith(".py") else ""
         raise EqsatError(f"unknown cost model {model!r}{hint or suggestion(model, MODELS)}")
-    return MODELS[model](program, measured)
+    made = MODELS[model](program, measured)
+    return OnnxRuntime(made.rates.section(), threads) if isinstance(made, OnnxRuntime) else made

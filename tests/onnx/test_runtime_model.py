@@ -126,6 +126,11 @@ def test_the_extra_axis_is_carried_between_convs():
     assert found[1:-1] == ["Conv", "LeakyRelu", "Conv", "Tanh", "Conv"]
 
 
+def test_a_conv_of_height_one_is_not_chosen_where_it_would_leave_threads_idle():
+    model = model_of("1,32,4000", "a = Conv(x, line) r = LeakyRelu(a) y = Conv(r, line)")
+    assert optimized(model, threads=4) == ["Conv", "LeakyRelu", "Conv"] != optimized(model)
+
+
 def test_a_conv_with_one_filter_is_given_more():
     found = optimized(model_of("1,32,64,64", f"y = Conv{PADDED}(x, lone)", lone=(1, 32, 3, 3)))
     assert found.count("Conv") == 1 and len(found) > 1

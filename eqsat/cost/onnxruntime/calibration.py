@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -114,5 +114,5 @@ def calibrate() -> dict[str, Any]:
     least = {name: min(each.samples) for name, each in measure(subjects, seconds=_SECONDS).timings.items()}
     rates = fitted(programs, {name: least[name] - least[_CALL] for name in programs}, block_size())
     return {
-        name: value if name == "block" else float(f"{value:.3g}") for name, value in asdict(rates).items()
+        name: value if name == "block" else float(f"{value:.3g}") for name, value in rates.section().items()
     }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
@@ -21,17 +20,19 @@ Extractor = Callable[[Snapshot, CostModel, Sequence[Sequence[Node]]], Iterable[N
 
 
 class OnnxRuntime(CostModel):
-    """Nanoseconds on one thread: the kernels that ONNX Runtime makes of a model, and the reorders between them."""
+    """Nanoseconds: the kernels that ONNX Runtime makes of a model, and the reorders between them."""
 
     name = "onnxruntime"
 
-    def __init__(self, profile_section: Mapping[str, Any] | None = None, *, doubt: float = DOUBT) -> None:
-        self.rates = Rates.of(profile_section)
+    def __init__(
+        self, profile_section: Mapping[str, Any] | None = None, threads: int = 1, *, doubt: float = DOUBT
+    ) -> None:
+        self.rates = Rates.of(profile_section, threads)
         self.doubt = doubt
         self._prediction = Prediction(self.rates)
 
     def with_doubt(self, doubt: float) -> OnnxRuntime:
-        return OnnxRuntime(asdict(self.rates), doubt=doubt)
+        return OnnxRuntime(self.rates.section(), self.rates.threads, doubt=doubt)
 
     def cost(self, kernel: Kernel) -> float:
         """Of a kernel in a fixed program, where the nodes before it decide its layout."""

@@ -1,4 +1,7 @@
-"""The nanoseconds that a step takes. Factors relate a kernel to the nearest one that is calibrated."""
+"""The nanoseconds that a step takes. Factors relate a kernel to the nearest one that is calibrated.
+
+Convolutions and products are divided among the threads. The rest mostly waits for memory, and is not.
+"""
 
 from __future__ import annotations
 
@@ -83,11 +86,18 @@ def _blocked_conv_time(conv: Node, rates: Rates) -> float:
     positions = batch * _rows_in_data(conv, height) * (width + edges)
     if groups > 1 and groups == shape_of(x)[1]:
         lanes = math.ceil(outputs / rates.block) * rates.block
-        return positions * lanes * (window * rates.depthwise + rates.stream * 0.7)
+        time = positions * lanes * (window * rates.depthwise + rates.stream * 0.7)
+        return _divided(time, batch * height * lanes // rates.block, rates)
     blocks = math.ceil(outputs / groups / rates.block)
     each = blocks * rates.block * rates.blocked + math.ceil(blocks / _FILTER_BLOCKS) * rates.blocked_load
     computing = positions * groups * (shape_of(x)[1] // groups * window * each + blocks * rates.stream * 2)
-    return max(computing, w.elements * rates.stream / 3)
+    pieces = batch * height * groups * math.ceil(blocks / _FILTER_BLOCKS)
+    return _divided(max(computing, w.elements * rates.stream / 3), pieces, rates)
+
+
+def _divided(time: float, pieces: int, rates: Rates) -> float:
+    """Threads take whole pieces. A blocked convolution's are rows, so one of height 1 leaves threads idle."""
+    return float(time * (math.ceil(pieces / rates.threads) / pieces)) if pieces else time
 
 
 def _rows_in_data(conv: Node, height: int) -> float:
@@ -111,7 +121,9 @@ def _plain_conv_time(conv: Node, rates: Rates) -> float:
     products = w.elements * math.ceil(columns / _PANEL) * _PANEL * rates.product
     pointwise = {*attrs["kernel_size"], *attrs["strides"]} == {1} and not any(attrs["padding"])
     unfolding = rates.unfold * (4.5 if transposed else 0.6 if pointwise else 1)
-    return float(batch * (products + rows * columns * unfolding + groups * rates.launch / 4))
+    return float(
+        batch * ((products + rows * columns * unfolding) / rates.threads + groups * rates.launch / 4)
+    )
 
 
 def _product_time(node: Node, depth: float, rates: Rates) -> float:
@@ -120,7 +132,9 @@ def _product_time(node: Node, depth: float, rates: Rates) -> float:
     padded = node.value.elements / width * (math.ceil(width / _PANEL) * _PANEL if width > 1 else 4)
     matrices = math.prod(shape[:-2]) if len(shape_of(b)) > 2 else 1
     packing = b.elements * rates.stream * (0.3 if b.is_constant else 0.7)
-    return padded * (depth * rates.product + rates.stream / 4) + packing + matrices * rates.launch / 4
+    return (
+        padded * (depth * rates.product + rates.stream / 4) + packing
+    ) / rates.threads + matrices * rates.launch / 4
 
 
 def _pointwise_time(node: Node, rates: Rates) -> float:

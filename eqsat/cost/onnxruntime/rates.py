@@ -1,10 +1,10 @@
-"""What ONNX Runtime's kernels take on one core. `eqsat calibrate` measures each field."""
+"""What ONNX Runtime's kernels take on one core. `eqsat calibrate` measures the rates."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from lowering.errors import EqsatError, suggestion
@@ -28,10 +28,14 @@ class Rates:
     blocked: float = 0.015  # for each multiply-add of a blocked convolution
     blocked_load: float = 0.24  # for each element that it loads, once for up to four blocks of filters
     depthwise: float = 0.033  # for each multiply-add of a blocked depthwise convolution
+    threads: int = 1  # the user's choice, and so the one field that is in no profile
+
+    def section(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "threads"}
 
     @staticmethod
-    def of(section: Mapping[str, Any] | None) -> Rates:
-        names = [each.name for each in fields(Rates)]
+    def of(section: Mapping[str, Any] | None, threads: int = 1) -> Rates:
+        names = list(Rates().section())
         for name, value in (section or {}).items():
             if name not in names:
                 raise EqsatError(f"profile: onnxruntime has no entry {name!r}{suggestion(name, names)}")
@@ -39,4 +43,4 @@ class Rates:
                 raise EqsatError(f"profile: onnxruntime's {name} must be a number above 0, not {value!r}")
             if name == "block" and not isinstance(value, int):
                 raise EqsatError(f"profile: onnxruntime's block must be a whole number, not {value!r}")
-        return Rates(**(section or {}))
+        return Rates(**(section or {}), threads=threads)
