@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import eqsat
-from benchmarks.plans import Bench, check
+from benchmarks.plans import Bench, check, pooled
 from eqsat import Expr, ops, var
 from eqsat.comparison.clock import timing_inputs
 from lowering.ir.program import as_program
@@ -51,7 +51,7 @@ def measured(bench: Bench, elements: int = ELEMENTS) -> list[dict[str, Any]]:
         subjects[name] = partial(eqsat.compile(result.program, "tvm", threads=bench.threads), inputs)
         traffic[name] = result.report.after.traffic
         check(program, {name: result.program}, {name: subjects[name]}, inputs)
-    measurement = bench.timer(subjects)
+    measurement = pooled(list(subjects), subjects.__getitem__, bench.timer)
     rates = {name: traffic[name] / timing.median for name, timing in measurement.timings.items()}
     best = max(references, key=rates.__getitem__)
     return [

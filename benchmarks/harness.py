@@ -30,7 +30,7 @@ SUITES = (*workloads.SUITES, "bandwidth", "optimizer")
 ONNX = "onnx"  # runs only if it is named, since it downloads its models
 DIFFERENT, BAD_INPUT = 1, 2
 _CLOCKS = {"wall": time.perf_counter_ns, "cpu": time.thread_time_ns}
-_CALIBRATION_EFFORT = 4  # in workloads' worth of time
+_CALIBRATION_EFFORT = 10  # in builds' worth of time
 
 
 def _positive(text: str) -> int:
@@ -53,8 +53,8 @@ def _parser() -> argparse.ArgumentParser:
     add("-o", "--output", type=Path, default=Path("benchmarks/results"), metavar="FOLDER")
     add("--profile", type=Path, metavar="FILE", help="from `eqsat calibrate` (default: calibrate first)")
     add("--threads", type=_positive, default=1, metavar="N", help="the onnx suite also times one thread")
-    add("--seconds", type=float, default=2.0, help="the time to spend on each workload's rounds (default: 2)")
-    add("--rounds", type=_positive, default=11, metavar="N", help="the fewest rounds (default: 11)")
+    add("--seconds", type=float, default=1.0, help="the time for each build's rounds (default: 1)")
+    add("--rounds", type=_positive, default=5, metavar="N", help="the fewest for each build (default: 5)")
     add("--clock", choices=_CLOCKS, default="wall", help="cpu leaves out the time given to other processes")
     add("--operators", type=_positive, nargs="+", default=optimizer.OPERATORS, metavar="N",
         help="optimizer suite: the sizes of the generated network")  # fmt: skip

@@ -12,8 +12,8 @@ import onnx
 
 import eqsat
 from benchmarks.onnx_models import Model
-from benchmarks.onnx_tools import EQSAT, ORIGINAL, optimized
-from benchmarks.plans import WrongResult, quietest
+from benchmarks.onnx_tools import EQSAT, ORIGINAL, THREADED, optimized
+from benchmarks.plans import WrongResult, pooled
 from eqsat.onnx_check import verify_models
 from eqsat.timing import Timer
 from lowering.errors import EqsatError
@@ -40,7 +40,13 @@ def measured(
                 failures[tool] = str(error)
             else:
                 paths[tool], tools[tool] = path, _size(path) | effort
-        latencies = [_latency(model, paths, count, timer) for count in threads]
+        latencies = []
+        for count in threads:
+            if count > 1 and options.get("cost_model") in (None, "onnxruntime"):
+                paths[THREADED] = Path(folder, "threaded.onnx")
+                optimized(THREADED, paths[ORIGINAL], paths[THREADED], options | {"threads": count})
+                _check(model, paths[THREADED], strictly=True)
+            latencies.append(_latency(model, paths, count, timer))
     return {"name": model.name, "tools": tools, "failures": failures, "latencies": latencies}
 
 
@@ -69,7 +75,7 @@ def _latency(model: Model, paths: Mapping[str, Path], threads: int, timer: Timer
     def built(tool: str) -> Callable[[], object]:
         return partial(Session(paths[tool], threads=threads).run, feed)
 
-    times = quietest(lambda: timer({tool: built(tool) for tool in paths}, control=built(ORIGINAL)))
+    times = pooled(list(paths), built, timer)
     gains = {tool: times.speedup(EQSAT, over=tool) for tool in paths}
     return {
         "threads": threads,

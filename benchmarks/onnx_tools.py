@@ -16,6 +16,7 @@ from benchmarks.memory import peak_bytes
 from lowering.errors import EqsatError
 
 EQSAT, ORIGINAL = "eqsat", "original"
+THREADED = "eqsat --threads"  # told how many threads the model is timed on
 PEERS = ("onnxsim", "onnxslim", "onnxscript")
 _Tool: TypeAlias = Callable[[Any, Path, Path, Mapping[str, Any]], None]
 
@@ -38,6 +39,7 @@ def _onnxscript(module: Any, source: Path, target: Path, options: Mapping[str, A
 
 _TOOLS: dict[str, _Tool] = {
     EQSAT: _eqsat,
+    THREADED: _eqsat,
     "onnxsim": _onnxsim,
     "onnxslim": _onnxslim,
     "onnxscript": _onnxscript,
@@ -54,7 +56,7 @@ def optimized(tool: str, source: Path, target: Path, options: Mapping[str, Any])
 
 
 def _timed(tool: str, source: Path, target: Path, options: Mapping[str, Any]) -> dict[str, Any]:
-    module = importlib.import_module(tool)
+    module = importlib.import_module(EQSAT if tool == THREADED else tool)
     started = time.perf_counter()
     _TOOLS[tool](module, source, target, options)
     return {"seconds": time.perf_counter() - started, "peak_bytes": peak_bytes()}

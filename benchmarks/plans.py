@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,14 +18,14 @@ from eqsat.cost import model_names
 from eqsat.cost.machine import Machine
 from eqsat.cost.roofline import Roofline
 from eqsat.figures import kernels_of
-from eqsat.timing import Measurement, Timer
+from eqsat.timing import Measurement, Timer, Timing
 from lowering.egraph.snapshot import Viewpoint
 from lowering.formats.onnx import is_onnx
 from lowering.ir.dtypes import Array
 from lowering.ir.program import Program
 
 DEFAULT, UNFUSED, TVM, CALIBRATED = "default", "unfused", "tvm", "calibrated"
-_QUIET, _ATTEMPTS = 0.05, 3
+BUILDS = 5
 _PIECE = 1 << 14
 _MOSTLY = 0.75  # of a memory-bound plan's predicted time is in kernels that wait for memory
 
@@ -56,12 +56,15 @@ def plans_of(program: Program, machine: Machine) -> dict[str, Program]:
     return plans | {UNFUSED: Program(unfused), TVM: tvm_pipeline_plan(program)} | chosen
 
 
-def quietest(timed: Callable[[], Measurement]) -> Measurement:
-    """Where a build's memory lies can slow it for good, so a noisy run is built anew. Only the control decides."""
-    runs = [timed()]
-    while runs[-1].noise > _QUIET and len(runs) < _ATTEMPTS:
-        runs.append(timed())
-    return min(runs, key=lambda run: run.noise)
+def pooled(names: Sequence[str], built: Callable[[str], Callable[[], object]], timer: Timer) -> Measurement:
+    """The rounds of several builds of each subject, since where its memory lies can slow one build for good."""
+    runs = [timer({name: built(name) for name in names}, control=built(names[0])) for _ in range(BUILDS)]
+
+    def joined(timings: Iterable[Timing]) -> Timing:
+        return Timing(tuple(sample for timing in timings for sample in timing.samples))
+
+    timings = {name: joined(run.timings[name] for run in runs) for name in names}
+    return Measurement(timings, joined(run.control for run in runs))
 
 
 def measured(workload: Workload, bench: Bench) -> dict[str, Any]:
@@ -73,12 +76,9 @@ def measured(workload: Workload, bench: Bench) -> dict[str, Any]:
     def built(name: str) -> Callable[[], list[Array]]:
         return partial(eqsat.compile(plans[name], backend_of(program), threads=bench.threads), inputs)
 
-    def timed() -> Measurement:
-        subjects = {name: built(name) for name in dict.fromkeys(first.values())}
-        check(program, plans, subjects, inputs)
-        return bench.timer(subjects, control=built(DEFAULT))
-
-    measurement = quietest(timed)
+    distinct = list(dict.fromkeys(first.values()))
+    check(program, plans, {name: built(name) for name in distinct}, inputs)
+    measurement = pooled(distinct, built, bench.timer)
     records = {}
     for name, plan in plans.items():
         timing, gain = measurement.timings[first[name]], measurement.speedup(DEFAULT, over=first[name])

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from benchmarks.onnx_tools import EQSAT, ORIGINAL, PEERS
+from benchmarks.onnx_tools import EQSAT, ORIGINAL, PEERS, THREADED
 from benchmarks.plans import DEFAULT
 from benchmarks.results import Record, Time, accuracy, closest_rival, distinct_plans, title
 from eqsat.units import in_bytes, in_time
@@ -119,19 +119,24 @@ def _onnx_latency(models: Sequence[Record]) -> Iterator[str]:
 
     def row(name: str, run: Record) -> list[str]:
         times = run["tools"]
-        best = min((times[tool] for tool in times if tool != EQSAT), key=lambda each: each["eqsat_speedup"])
+        best = min((times[t] for t in times if t not in (EQSAT, THREADED)), key=lambda t: t["eqsat_speedup"])
+        told = (
+            [f"{best['eqsat_speedup'] / times[THREADED]['eqsat_speedup']:.2f}x"] if THREADED in times else []
+        )
         return [
             name,
             *(in_time(times[tool]["measured_ns"]) if tool in times else "failed" for tool in tools),
             f"{best['eqsat_speedup']:.2f}x",
             "{:.2f} to {:.2f}".format(*best["eqsat_speedup_interval"]),
+            *told,
             f"{run['noise']:.1%}",
         ]
 
     for runs in zip(*(each["latencies"] for each in models), strict=True):
         yield f"## Latency in ONNX Runtime, threads: {runs[0]['threads']}"
         rows = map(row, (each["name"] for each in models), runs)
-        yield _table(["model", *tools, "over the best", "95% interval", "A/A noise"], rows)
+        told = [f"with --threads {runs[0]['threads']}"] if THREADED in runs[0]["tools"] else []
+        yield _table(["model", *tools, "over the best", "95% interval", *told, "A/A noise"], rows)
     if failures := [(m["name"], tool, why) for m in models for tool, why in m["failures"].items()]:
         yield _table(["model", "optimizer", "why it was not timed"], failures)
 

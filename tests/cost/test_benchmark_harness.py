@@ -24,7 +24,7 @@ BUILT_IN = [each for name in workloads.SUITES for each in workloads.suite(name)]
 def run(tmp_path, monkeypatch):
     """Runs the harness with little effort, and gives its status and its results."""
     profile = tmp_path / "profile.json"
-    profile.write_text('{"format": "eqsat-profile", "version": 1, "roofline": {}}')
+    profile.write_text('{"format": "eqsat-profile", "version": 1, "roofline": {}, "onnxruntime": {}}')
     monkeypatch.setattr(plots, "draw", lambda results, folder: None)
 
     def run(*arguments):
@@ -74,7 +74,7 @@ def test_a_suite_is_timed_against_both_baselines(run, capsys):
     status, found = run("casts", "--size", "cache", "--match", "four")
     (workload,) = found["workloads"]
     timed = workload["plans"]
-    assert (status, workload["rounds"]) == (0, 3)
+    assert (status, workload["rounds"]) == (0, 3 * plans.BUILDS)
     assert (timed["default"]["kernels"], timed["tvm"]["kernels"], timed["unfused"]["kernels"]) == (4, 5, 5)
     assert timed["tvm"]["traffic"] / timed["default"]["traffic"] == 37 / 20
     assert timed["traffic"]["same_as"] == "default"
@@ -126,12 +126,12 @@ def cached_model(tmp_path, monkeypatch):
 
 
 def test_the_onnx_suite_shows_size_effort_and_latency(run, cached_model, capsys):
-    status, found = run("onnx", "--peers", "--threads", 2, "--cost-model", "op-count")
+    status, found = run("onnx", "--peers", "--threads", 2)
     (model,) = found["onnx"]
     assert (status, model["tools"]["original"]["nodes"], model["tools"]["eqsat"]["nodes"]) == (0, 2, 1)
     assert [each["threads"] for each in model["latencies"]] == [1, 2]
     out = capsys.readouterr().out
-    assert "| twice | 2 | 1 |" in out and "threads: 2" in out and "Optimizer time" in out
+    assert "| twice | 2 | 1 |" in out and "with --threads 2" in out and "Optimizer time" in out
 
 
 @pytest.mark.parametrize("wrong", ["onnxsim", "eqsat"])
@@ -208,9 +208,12 @@ def test_a_damaged_results_file(tmp_path, capsys):
     assert "is damaged" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("controls", "kept"), [([102, 100], 102), ([130, 101], 101), ([130, 110, 120, 100], 110)]
-)
-def test_only_a_noisy_control_brings_another_run(controls, kept):
-    runs = (Measurement({"a": Timing((100,) * 3)}, Timing((control,) * 3)) for control in controls)
-    assert plans.quietest(lambda: next(runs)).control.median == kept
+def test_one_slow_build_does_not_decide_a_ratio():
+    times = iter([130, *[100] * (3 * plans.BUILDS - 1)])  # of each build of a, b and the control
+
+    def timer(subjects, control):
+        timings = {name: Timing((subject(),) * 3) for name, subject in subjects.items()}
+        return Measurement(timings, Timing((control(),) * 3))
+
+    found = plans.pooled(["a", "b"], lambda name: partial(int, next(times)), timer)
+    assert (found.speedup("a", "b").value, max(found.timings["a"].samples)) == (1, 130)
