@@ -22,6 +22,7 @@ from lowering.egraph.terms import Term
 from lowering.errors import TypeCheckError
 from lowering.ir import dtypes
 from lowering.ir.expr import CONST
+from lowering.ir.operator import Trait
 from lowering.ir.program import Function
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType
@@ -136,7 +137,9 @@ class _Search:
             raise Declined("the result's type is not known to be the same")
         if (term := graph.add(replacement, rule.name if root.op is CONST else FOLD)) is None:
             raise Declined("the result has an operator that is not admitted")
-        if not rule.exact and not _within_rounding(term.eclass.range, root.eclass.range, root.dtype):
+        # A whole norm has no range rule, so its range reveals no overflow.
+        checked = not rule.exact and Trait.NORMALIZES not in term.op.traits
+        if checked and not _within_rounding(term.eclass.range, root.eclass.range, root.dtype):
             raise Declined("the result's range is wider")
         if not term.same(root):
             premises += looked_up(replacement, graph.members_read, bound.values())

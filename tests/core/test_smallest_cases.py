@@ -67,3 +67,12 @@ def test_rounding_before_an_upcast_is_judged_in_the_narrow_dtype(written, rewrit
     )
     assert check_programs(original, other) == []
     assert check_programs(original, wrong) != []
+
+
+def test_a_norm_of_bounded_data_is_recognised():
+    x = ops.tanh(var("x", (4, 32)))
+    y = x - ops.mean(x, -1, keepdims=True)
+    spelled = as_program(y / ops.sqrt(ops.mean(y * y, -1, keepdims=True) + 1e-5) * weights(32) + weights(32))
+    result = eqsat.optimize(spelled, cost_model="op-count")
+    assert result.report.after.operator_counts == {"tanh": 1, "nn.layer_norm": 1}
+    assert check_programs(spelled, result.program) == []
