@@ -44,7 +44,7 @@ def measured(
         for count in threads:
             if count > 1 and options.get("cost_model") in (None, "onnxruntime"):
                 paths[THREADED] = Path(folder, "threaded.onnx")
-                optimized(THREADED, paths[ORIGINAL], paths[THREADED], options | {"threads": count})
+                optimized(EQSAT, paths[ORIGINAL], paths[THREADED], options | {"threads": count})
                 _check(model, paths[THREADED], strictly=True)
             latencies.append(_latency(model, paths, count, timer))
     return {"name": model.name, "tools": tools, "failures": failures, "latencies": latencies}

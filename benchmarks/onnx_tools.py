@@ -39,7 +39,6 @@ def _onnxscript(module: Any, source: Path, target: Path, options: Mapping[str, A
 
 _TOOLS: dict[str, _Tool] = {
     EQSAT: _eqsat,
-    THREADED: _eqsat,
     "onnxsim": _onnxsim,
     "onnxslim": _onnxslim,
     "onnxscript": _onnxscript,
@@ -56,7 +55,7 @@ def optimized(tool: str, source: Path, target: Path, options: Mapping[str, Any])
 
 
 def _timed(tool: str, source: Path, target: Path, options: Mapping[str, Any]) -> dict[str, Any]:
-    module = importlib.import_module(EQSAT if tool == THREADED else tool)
+    module = importlib.import_module(tool)
     started = time.perf_counter()
     _TOOLS[tool](module, source, target, options)
     return {"seconds": time.perf_counter() - started, "peak_bytes": peak_bytes()}

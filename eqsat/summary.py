@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from eqsat.report import CLEAN_UP, ORIGINAL, Measured, Report
-from eqsat.units import in_bytes, in_time
+from eqsat.units import in_bytes, in_full, in_time
 
-_count = "{:,.0f}".format
 _UNITS = {"traffic": in_bytes, "roofline": in_time, "onnxruntime": in_time}
 
 
@@ -23,13 +22,13 @@ def figure_rows(report: Report) -> list[list[str]]:
         return [title, show(before), show(after), f"{after / before - 1:+.1%}" if before else ""]
 
     rows = [
-        row("operators", "operators", _count),
-        row("kernels", "kernels", _count),
+        row("operators", "operators", in_full),
+        row("kernels", "kernels", in_full),
         row("traffic", "traffic", in_bytes),
         row("modelled time", "cost" if cost_unit(report) is in_time else "modelled_ns", in_time),
     ]
     if report.cost_model not in _UNITS:
-        rows.append(row(f"{report.cost_model} cost", "cost", _count))
+        rows.append(row(f"{report.cost_model} cost", "cost", in_full))
     return [*rows, ["gap to the bound", "", "no bound" if report.gap is None else f"{report.gap:.2%}", ""]]
 
 

@@ -8,6 +8,10 @@ def _scaled(value: float, units: tuple[str, ...]) -> str:
     return f"{value / 1000**power:.3g} {units[power]}"
 
 
+def in_full(count: float) -> str:
+    return f"{count:,.0f}"
+
+
 def in_bytes(count: float) -> str:
     return _scaled(count, ("B", "kB", "MB", "GB", "TB", "PB", "EB"))
 

@@ -21,26 +21,26 @@ from lowering.formats.onnx import is_onnx
 from lowering.ir.program import Program
 
 
-def _op_count(program: Program, profile: Profile) -> CostModel:
+def _op_count(program: Program, profile: Profile, threads: int) -> CostModel:
     return OnnxNodes(program.origin.target) if is_onnx(program) else OpCount()
 
 
-def _roofline(program: Program, profile: Profile) -> CostModel:
+def _roofline(program: Program, profile: Profile, threads: int) -> CostModel:
     return Roofline(Machine.of(profile))
 
 
-def _onnxruntime(program: Program, profile: Profile) -> CostModel:
+def _onnxruntime(program: Program, profile: Profile, threads: int) -> CostModel:
     if not is_onnx(program):
         raise EqsatError("the cost model onnxruntime applies only to ONNX models")
-    return OnnxRuntime(profile.section("onnxruntime"))
+    return OnnxRuntime(profile.section("onnxruntime"), threads)
 
 
-MODELS: dict[str, Callable[[Program, Profile], CostModel]] = {
+MODELS: dict[str, Callable[[Program, Profile, int], CostModel]] = {
     "op-count": _op_count,
-    "tree": lambda program, profile: Tree(),
-    "width": lambda program, profile: Width(),
-    "fusion": lambda program, profile: Fusion(),
-    "traffic": lambda program, profile: Traffic(),
+    "tree": lambda *_: Tree(),
+    "width": lambda *_: Width(),
+    "fusion": lambda *_: Fusion(),
+    "traffic": lambda *_: Traffic(),
     "roofline": _roofline,
     "onnxruntime": _onnxruntime,
 }
@@ -61,5 +61,4 @@ def cost_model(model: object, program: Program, profile: object = None, threads:
     if model not in MODELS:
         hint = f"; name the class too, as in {model}:MyModel" if model.endswith(".py") else ""
         raise EqsatError(f"unknown cost model {model!r}{hint or suggestion(model, MODELS)}")
-    made = MODELS[model](program, measured)
-    return OnnxRuntime(made.rates.section(), threads) if isinstance(made, OnnxRuntime) else made
+    return MODELS[model](program, measured, threads)

@@ -9,12 +9,10 @@ from collections.abc import Sequence
 
 from eqsat.report import Report
 from eqsat.summary import caption, cost_unit, figure_rows, latency_rows, verdict
-from eqsat.units import in_bytes, in_time
+from eqsat.units import in_bytes, in_full, in_time
 from eqsat.views.markup import bar, line_chart, note, table, with_code
 from lowering.formats.html import programs_html
 from lowering.ir.program import Program
-
-_count = "{:,.0f}".format
 
 
 def summary(report: Report) -> str:
@@ -60,7 +58,7 @@ def _rules(report: Report) -> str:
     if not report.rules:
         return note("The chosen program rests on no rewrite.")
     rows = [
-        [r.name, _count(r.count), "exact" if r.exact else "changes rounding", with_code(r.reason)]
+        [r.name, in_full(r.count), "exact" if r.exact else "changes rounding", with_code(r.reason)]
         for r in report.rules
     ]
     rounding = ", ".join(rule.name for rule in report.rules if not rule.exact)
@@ -89,8 +87,8 @@ def _operator_counts(report: Report) -> str:
     rows = [
         [
             n,
-            _count(before[n]),
-            _count(after[n]),
+            in_full(before[n]),
+            in_full(after[n]),
             f"{after[n] - before[n]:+,}" if after[n] != before[n] else "",
         ]
         for n in names
@@ -113,7 +111,13 @@ def _traffic(report: Report) -> str:
             traffic[kernel.operators] += kernel.traffic
     total, most = traffic.total(), max(traffic.values(), default=0)
     rows = [
-        [_chain(operators), _count(counts[operators]), in_bytes(size), f"{size / total:.1%}", bar(size, most)]
+        [
+            _chain(operators),
+            in_full(counts[operators]),
+            in_bytes(size),
+            f"{size / total:.1%}",
+            bar(size, most),
+        ]
         for operators, size in traffic.most_common()
     ]
     intro = note("Kernels with the same operators are counted together.")

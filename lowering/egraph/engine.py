@@ -64,9 +64,8 @@ class Engine:
         self._matched: list[tuple[int, ...]] = []
         self._indexes_of: dict[Operator, list[Index]] = {}
         self._filled: set[Index] = set()
-        self._rows: defaultdict[tuple[str, int], list[tuple[int, ...]]] = defaultdict(
-            list
-        )  # by target and width
+        # Rows by their target and their width.
+        self._rows: defaultdict[tuple[str, int], list[tuple[int, ...]]] = defaultdict(list)
         self._kinds: dict[tuple[str, int], int] = {}  # the first column of such a row, as it is loaded
         self._tables = {"Same"}
         self._outputs = ["Same"]

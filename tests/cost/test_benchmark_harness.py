@@ -131,7 +131,8 @@ def test_the_onnx_suite_shows_size_effort_and_latency(run, cached_model, capsys)
     assert (status, model["tools"]["original"]["nodes"], model["tools"]["eqsat"]["nodes"]) == (0, 2, 1)
     assert [each["threads"] for each in model["latencies"]] == [1, 2]
     out = capsys.readouterr().out
-    assert "| twice | 2 | 1 |" in out and "with --threads 2" in out and "Optimizer time" in out
+    assert "| twice | 2 | 1 |" in out and "threads: 2" in out and "Optimizer time" in out
+    assert "with --threads 2" in out
 
 
 @pytest.mark.parametrize("wrong", ["onnxsim", "eqsat"])
