@@ -7,12 +7,12 @@ import math
 import numpy as np
 
 from eqsat import Expr, const, ops, var
-from lowering.ir.dims import size_of
+from lowering.ir.dims import fixed
 from lowering.ir.program import function_of
 
 
 def _channels(x: Expr) -> int:
-    return size_of(x.shape[1], {})
+    return fixed(x.shape[1])
 
 
 class Quantized:

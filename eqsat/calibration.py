@@ -23,7 +23,7 @@ from eqsat.figures import kernels_of
 from eqsat.timing import Timer, environment, measure
 from lowering.egraph.snapshot import Viewpoint, snapshot_of_function
 from lowering.errors import EqsatError, suggestion
-from lowering.ir.dims import size_of
+from lowering.ir.dims import fixed
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr, const, var
 from lowering.ir.program import Program, function_of
@@ -108,7 +108,7 @@ def samples_of(
         inputs = {}
         for name, param in program.function().inputs.items():
             if (name, param.tensor_type) not in arrays:
-                arrays[name, param.tensor_type] = np.ones([size_of(n, {}) for n in param.shape], param.dtype)
+                arrays[name, param.tensor_type] = np.ones([fixed(n) for n in param.shape], param.dtype)
             inputs[name] = arrays[name, param.tensor_type]
         return partial(api.compile(program, "tvm", threads=threads), inputs)
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.backends.inputs import EverySize
 from eqsat.backends.numpy import run
 from eqsat.requirements import promised_ranges
 from lowering import ops
@@ -20,8 +19,9 @@ from lowering.ir.expr import Expr
 from lowering.ir.operator import Trait
 from lowering.ir.program import Function, Program
 from lowering.ir.ranges import Range
-from lowering.ir.types import TensorType, TupleType, Type, concrete, elements
+from lowering.ir.types import TensorType, TupleType, Type, concrete, elements, is_fixed
 from lowering.limits import MAX_GENERATED_ELEMENTS
+from lowering.sizing import EverySize
 
 SYMBOL_SIZES = (2, 3, 1, 8, 16, 32, 64, 224)  # tried in turn, until two of them fit the program
 TRIALS = 2
@@ -75,7 +75,7 @@ def _generated(type: Type, bounds: Range | None, rng: np.random.Generator, trial
         return tuple(_generated(field, None, rng, trial, first) for field in type.fields)
     if not isinstance(type, TensorType):
         raise EqsatError(f"cannot generate an input of {type}")
-    shape = [dims.size_of(dim, {}) for dim in type.shape]
+    shape = [dims.fixed(dim) for dim in type.shape]
     if not dtypes.is_float(type.dtype):
         low, high = map(int, (bounds.low, bounds.high) if bounds else dtypes.limits(type.dtype))
         if not trial and low <= 8 and high >= -8:
@@ -111,7 +111,7 @@ def _trials(
     program: Program, function: Function, input_ranges: Mapping[str, Sequence[float]]
 ) -> Iterator[tuple[dict[str, Any], list[Array]]]:
     """Inputs that the program runs on, with its results."""
-    symbolic = any(concrete(param.type, {}) != param.type for param in function.params)
+    symbolic = not all(is_fixed(param.type) for param in function.params)
     done, failure = 0, None
     for size in SYMBOL_SIZES if symbolic else [0] * TRIALS:
         try:

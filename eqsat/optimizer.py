@@ -44,7 +44,7 @@ class Result:
 
 
 def start(program: Program, options: Options, progress: Callable[[str], None] | None = None) -> Run:
-    run = Run(options, getattr(program.origin, "target", None))
+    run = Run(options, getattr(program.origin, "target", None), getattr(program.origin, "typical_sizes", {}))
     return replace(run, progress=progress) if progress else run
 
 

@@ -41,8 +41,9 @@ class Run:
     """What the functions of one call share."""
 
     options: Options
-    # The format that the result must be written in, if it limits rewrites: `admits`, `sizes` and `fold_limit`.
+    # The format that the result must be written in, if it limits rewrites: `admits` and `fold_limit`.
     target: Any = None
+    sizes: Mapping[str, int] = field(default_factory=dict)  # typical ones, for costs
     progress: Callable[[str], None] = lambda message: None
     started: float = field(default_factory=time.monotonic)
     seconds: dict[str, float] = field(default_factory=dict)
@@ -51,7 +52,7 @@ class Run:
     @property
     def view(self) -> Viewpoint:
         kinds = {name: KINDS[kind] for name, kind in self.options.op_kinds.items()}
-        return Viewpoint(self.target.sizes if self.target else {}, kinds)
+        return Viewpoint(self.sizes, kinds)
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:

@@ -15,17 +15,6 @@ from lowering.ir.program import Function
 from lowering.ir.types import TensorType, TupleType, Type
 
 
-class EverySize(dict[str, int]):
-    """The sizes of symbols, with one size for all that are not listed."""
-
-    def __init__(self, size: int, listed: Mapping[str, int] | None = None) -> None:
-        super().__init__(listed or {})
-        self.size = size
-
-    def get(self, name: str, default: Any = None) -> int:
-        return super().get(name, self.size)
-
-
 def bind_inputs(function: Function, inputs: Mapping[str, Any]) -> tuple[dict[Expr, Any], dict[str, int]]:
     """Each parameter's value, and the size that the values give each symbol."""
     params = function.inputs

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.backends.inputs import EverySize, bind_inputs, flattened
+from eqsat.backends.inputs import bind_inputs, flattened
 from eqsat.units import in_bytes
 from lowering import ops
 from lowering.errors import EqsatError
@@ -18,6 +18,7 @@ from lowering.ir.expr import Expr
 from lowering.ir.program import Function, Program
 from lowering.ir.types import byte_size, concrete
 from lowering.limits import MAX_RUN_BYTES
+from lowering.sizing import EverySize
 
 
 def run(program: Program, inputs: Mapping[str, Any], function: str | None = None) -> list[Array]:

@@ -11,8 +11,8 @@ from eqsat.check import generated_inputs
 from eqsat.options import Options
 from eqsat.timing import Measurement, measure
 from lowering.formats.onnx import is_onnx
-from lowering.ir.dims import TYPICAL_SIZE
 from lowering.ir.program import Program
+from lowering.sizing import TYPICAL_SIZE
 
 _SECONDS_A_PLAN = 0.4
 

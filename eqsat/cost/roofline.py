@@ -9,7 +9,7 @@ from eqsat.cost.machine import Machine
 from eqsat.cost.protocol import CostModel, Kernel
 from lowering.egraph.snapshot import Node, Value
 from lowering.ir import dtypes
-from lowering.ir.dims import size_of
+from lowering.ir.dims import fixed
 from lowering.ir.operator import Kind
 from lowering.ir.types import TensorType
 
@@ -91,4 +91,4 @@ class Roofline(CostModel):
 
 def _ends_short(type: TensorType) -> bool:
     """Whether the innermost axis is so short that a stride along it is as good as a few streams."""
-    return next((size_of(dim, {}) for dim in reversed(type.shape) if dim != 1), 1) <= _SHORT_AXIS
+    return next((fixed(dim) for dim in reversed(type.shape) if dim != 1), 1) <= _SHORT_AXIS

@@ -45,7 +45,7 @@ def conv1d_as_conv2d(root: Term, x: Term, w: Term) -> Expr:
     require_plain_conv(root)
     # Those kernels save the copying of windows, which matters little next to many filters.
     require(root.attrs["kernel_size"] != (1,), "it is a matrix product already")
-    require(dims.size_of(root.shape[1], {}) <= _MANY_OUTPUTS * root.attrs["groups"], "it has many filters")
+    require(dims.fixed(root.shape[1]) <= _MANY_OUTPUTS * root.attrs["groups"], "it has many filters")
     (stride,), (dilation,), (before, after) = (
         root.attrs[name] for name in ("strides", "dilation", "padding")
     )
@@ -58,7 +58,7 @@ def conv1d_as_conv2d(root: Term, x: Term, w: Term) -> Expr:
 
 def _few_outputs(conv: Term) -> int:
     require_plain_conv(conv)
-    outputs = dims.size_of(conv.shape[1], {})
+    outputs = dims.fixed(conv.shape[1])
     require(conv.attrs["groups"] == 1 and outputs <= _FEW_OUTPUTS, "it has groups, or enough channels")
     require(conv.operands[1].range.finite, "a weight is not finite")
     return outputs
@@ -115,7 +115,7 @@ def pack_columns(root: Term, x: Term, w: Term) -> Expr:
     require(root.is_input or x.is_input, "only the input's own convolutions are packed")
     require(x.range.finite, "the zeros that widen the window would spread an inf or a NaN")
     require(attrs["dilation"][1] == 1 and dims.is_static(root.shape[2:]), "dilated, or of a symbolic size")
-    height, width = (dims.size_of(dim, {}) for dim in root.shape[2:])
+    height, width = (dims.fixed(dim) for dim in root.shape[2:])
     taps, stride = attrs["kernel_size"][1], attrs["strides"][1]
     # The zeros add at most as much work again, unless they only fill a first block of channels.
     count = min(max(_FEW_OUTPUTS // outputs, taps // stride), _ENOUGH_OUTPUTS // outputs, width)

@@ -104,7 +104,7 @@ def recognize_norm(root: Term, deviation: Term, spread: Term, epsilon: Term) -> 
         for (y, _), *others in (rest, rest[::-1]) if rest else ():
             if y.shape != root.shape or not _is_mean_square(spread, y, axis):
                 continue
-            ones = constant(np.ones(dims.size_of(root.shape[axis], {})), root.dtype)
+            ones = constant(np.ones(dims.fixed(root.shape[axis])), root.dtype)
             if (gamma := _vector(others[0][0], root, axis) if others else ones) is None:
                 continue
             if (x := _uncentered(y, axis)) is not None and x.shape == root.shape:

@@ -98,7 +98,7 @@ def compose_slices(root: Term, inner: Term, x: Term) -> Expr:
     cuts, later = slice_cuts(inner.attrs), slice_cuts(root.attrs)
     for axis, cut in later.items():
         if axis in cuts:
-            kept = range(dims.size_of(_fixed([x.shape[axis]])[0], {}))[cuts[axis]][cut]
+            kept = range(dims.fixed(x.shape[axis]))[cuts[axis]][cut]
             require(kept, "the slice is empty")
             cut = slice(kept.start, kept.stop if kept.stop >= 0 else -END, kept.step)
         cuts[axis] = cut
@@ -114,7 +114,7 @@ def slice_of_concatenate(root: Term, whole: Term) -> Expr:
     require(cut.step > 0 and isinstance(whole.shape[axis], int), "the slice is reversed or symbolic")
     edges = [0]
     for part in whole.operands:
-        edges.append(edges[-1] + dims.size_of(part.shape[axis], {}))
+        edges.append(edges[-1] + dims.fixed(part.shape[axis]))
     inside = (i for i, (start, end) in enumerate(pairwise(edges)) if start <= cut.start <= cut.stop <= end)
     index = present(next(inside, None), "the slice spans several parts")
     begin, end = (
@@ -124,6 +124,11 @@ def slice_of_concatenate(root: Term, whole: Term) -> Expr:
     return root.rebuilt(whole.operands[index], begin=begin, end=end)
 
 
+def _is_shorter(a: Dim, b: Dim) -> bool:
+    """Of two products of leading axes, whether more axes may bring the first to the second."""
+    return a < b if isinstance(a, int) and isinstance(b, int) else dims.exact_quotient(a, b) is None
+
+
 def _aligned(shape: Shape, wide: Shape, target: Shape) -> Shape | None:
     """The shape in which an operand broadcasts to `target` as it does to `wide`, which has as many elements."""
     shape, result = full_rank(shape, len(wide)), list(target)
@@ -131,9 +136,7 @@ def _aligned(shape: Shape, wide: Shape, target: Shape) -> Shape | None:
     while i < len(wide) or j < len(target):
         k, m = i + (i < len(wide)), j + (j < len(target))
         while (left := dims.product(wide[i:k])) != (right := dims.product(target[j:m])):
-            grow_left = k < len(wide) and (
-                m == len(target) or dims.size_of(left, {}) < dims.size_of(right, {})
-            )
+            grow_left = k < len(wide) and (m == len(target) or _is_shorter(left, right))
             if not grow_left and m == len(target):
                 return None
             k, m = k + grow_left, m + (not grow_left)

@@ -52,7 +52,7 @@ def _depthwise(root: Term, x: Term, scale: Array | int) -> Expr:
     require(isinstance(channels, int) and channels > 1, "the channels are not fixed, or only one")
     require(not _follows_convolution(x, _REACH - 1, _unscaled), "the convolution before it can do the work")
     require(_follows_convolution(x, _REACH, _in_same_layout), "no convolution comes shortly before")
-    weights = np.broadcast_to(np.reshape(scale, (-1, 1, 1, 1)), (dims.size_of(channels, {}), 1, 1, 1))
+    weights = np.broadcast_to(np.reshape(scale, (-1, 1, 1, 1)), (dims.fixed(channels), 1, 1, 1))
     return ops.conv2d(x, constant(weights, root.dtype), groups=channels)
 
 
@@ -129,10 +129,8 @@ def sum_as_product(root: Term, x: Term) -> Expr:
     require(axes and axes[-1] - axes[0] == len(axes) - 1, "the axes are not adjacent")
     summed, inner = x.shape[axes[0] : axes[-1] + 1], x.shape[axes[-1] + 1 :]
     require(dims.is_static(summed) and inner and 0 not in x.shape, "not a fixed outer axis")
-    count, rest = dims.size_of(dims.product(summed), {}), dims.product(inner)
-    require(
-        _SHORT_RUN <= count <= _MAX_WIDENED and dims.size_of(rest, {}) >= _SHORT_RUN, "an axis is too short"
-    )
+    count, rest = dims.fixed(dims.product(summed)), dims.product(inner)
+    require(_SHORT_RUN <= count <= _MAX_WIDENED and dims.may_reach(rest, _SHORT_RUN), "an axis is too short")
     ones = np.full((1, count), 1 / count if root.op is ops.mean else 1)
     rows = reshaped(x, (*x.shape[: axes[0]], count, rest))
     return reshaped(ops.matmul(constant(ones, root.dtype), rows), root.shape)
@@ -152,13 +150,13 @@ def widen_constant(root: Term, c: Term) -> Expr:
         root.rank > 1 and isinstance(last := root.shape[-1], int) and 0 < last < _SHORT_RUN,
         "a long last axis",
     )
-    require(dims.size_of(root.shape[-2], {}) >= _SHORT_RUN, "the axis before it is short too")
-    shape = tuple(dims.size_of(dim, {}) for dim in full_rank(c.shape, root.rank))
+    require(dims.may_reach(root.shape[-2], _SHORT_RUN), "the axis before it is short too")
+    shape = tuple(dims.fixed(dim) for dim in full_rank(c.shape, root.rank))
     if root.shape[-1] != 1:
         require(shape[-1] == 1 != shape[-2], "the constant already covers long runs")
     else:
         require(c.rank <= 1, "the constant already covers long runs")
-    shape = (*shape[:-1], dims.size_of(root.shape[-1], {}))
+    shape = (*shape[:-1], dims.fixed(root.shape[-1]))
     require(math.prod(shape) <= _MAX_WIDENED, "the constant would be large")
     wide = constant(np.broadcast_to(c.array(), shape), c.dtype)
     return root.rebuilt(*(wide if x.same(c) else x for x in root.operands))

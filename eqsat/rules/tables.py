@@ -54,7 +54,7 @@ def _of_take(x: Term) -> _Table | None:
     for node in x.producers(ops.take):
         rows, key = node.operands
         is_table = node.is_input and rows.is_constant and rows.rank == 2 and node.attrs["axis"] == 0
-        if is_table and node.attrs["mode"] == "fast" and dims.size_of(rows.shape[0], {}) <= MAX_ROWS:
+        if is_table and node.attrs["mode"] == "fast" and dims.fixed(rows.shape[0]) <= MAX_ROWS:
             return _Table(key, rows.array(), 0, True, (*key.shape, 1))
     return None
 
@@ -112,7 +112,7 @@ def _looked_up(root: Term) -> Expr:
     table = present(_applied(root, tables), "it is no function of one integer with few values")
     require(np.all(np.isfinite(dtypes.widened(table.rows))), "an entry is not finite")
     key: Expr = table.key
-    weights = sum(dims.size_of(dims.product(x.shape), {}) for x in root.operands if x.is_constant)
+    weights = sum(dims.fixed(dims.product(x.shape)) for x in root.operands if x.is_constant)
     limit = present(root.graph.context.fold_limit, "folding is off")
     grown = (table.rows.size - max(weights, *(t.rows.size for t in tables if t))) * table.rows.itemsize
     require(grown <= limit(0), "the table would be large")
@@ -158,5 +158,5 @@ def tabulate(root: Term) -> Expr:
 )
 def extend_table(root: Term, table: Term) -> Expr:
     """Elementwise work on what a table gives can be done on the table."""
-    require(dims.size_of(table.shape[0], {}) <= MAX_ROWS, "the table is long")
+    require(dims.fixed(table.shape[0]) <= MAX_ROWS, "the table is long")
     return _looked_up(root)

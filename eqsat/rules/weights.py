@@ -81,14 +81,12 @@ class Linear:
                 isinstance(counts[0], int) and counts[1] == node.attrs["channels"],
                 "the channels are not whole",
             )
-            inputs, outputs = (
-                Channels(s, 1, dims.size_of(n, {})) for s, n in zip(sides, counts, strict=True)
-            )
+            inputs, outputs = (Channels(s, 1, dims.fixed(n)) for s, n in zip(sides, counts, strict=True))
             weight_layout = layout_of(node.attrs, "kernel_layout", kernel)
             return Linear(node, inputs, outputs, weight_layout, node.attrs["groups"], kernel[0] == "I")
         require(w.rank == 2 and not node.attrs.get("transpose_a"), "the weight is not one matrix")
         inputs_first = not node.attrs.get("transpose_b", True)
-        sizes = [dims.size_of(dim, {}) for dim in w.shape][:: 1 if inputs_first else -1]
+        sizes = [dims.fixed(dim) for dim in w.shape][:: 1 if inputs_first else -1]
         inputs, outputs = (Channels(layouts.plain(x.rank), x.rank - 1, size) for size in sizes)
         return Linear(node, inputs, outputs, layouts.plain(2), 1, inputs_first)
 
@@ -114,9 +112,7 @@ class Linear:
         logical = transformed(w, to_plain)
         factors = np.broadcast_to(factors, weights.shape[:3])
         factors = factors.swapaxes(1, 2) if self.inputs_first else factors
-        factors = factors.reshape(
-            *(dims.size_of(dim, {}) for dim in logical.shape[:2]), *[1] * (logical.rank - 2)
-        )
+        factors = factors.reshape(*(dims.fixed(dim) for dim in logical.shape[:2]), *[1] * (logical.rank - 2))
         for axis in (0, 1):  # a factor that does not vary along an axis need not be as large as the weights
             if np.all(factors == factors.take([0], axis)):
                 factors = factors.take([0], axis)

@@ -17,6 +17,7 @@ from lowering.ir.dims import Shape
 from lowering.ir.expr import CONST, VAR, Expr
 from lowering.ir.operator import Operator, Trait
 from lowering.ir.types import TensorType, elements
+from lowering.sizing import typical
 
 MAX_ELEMENTS = 2000
 MAX_SWEPT_DTYPES = 3
@@ -66,7 +67,7 @@ def instance(pattern: Pattern, values: Values, shape: Shape) -> Expr:
             parts = {1: part.operands[0]}
         x = build(parts.get(0, f"free{len(named)}"), shape, dtype)
         result = sample(op, x, values, lambda i, shape, dtype: build(parts.get(i), shape, dtype))
-        expect(elements(result.type) <= MAX_ELEMENTS, "too large")
+        expect(elements(typical(result.type)) <= MAX_ELEMENTS, "too large")
         return result
 
     result = call(pattern, shape, values.dtype())

@@ -64,7 +64,7 @@ Sampler: TypeAlias = Callable[[Draw], Expr]
 
 def _fixed(dim: Dim) -> int:
     expect(isinstance(dim, int) and dim, "needs a fixed size")
-    return dims.size_of(dim, {})
+    return dims.fixed(dim)
 
 
 def _divisor(d: Draw, dim: Dim) -> int:

@@ -14,7 +14,8 @@ from lowering.ir.attrs import Attrs
 from lowering.ir.expr import CONST, VAR, Expr
 from lowering.ir.operator import Kind, Operator, Work
 from lowering.ir.program import Function
-from lowering.ir.types import Type, byte_size, concrete, elements
+from lowering.ir.types import Type, byte_size, elements
+from lowering.sizing import typical
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -108,7 +109,7 @@ def _snapshot(
 ) -> Snapshot:
     @cache
     def sized(type: Type) -> tuple[Type, int, int]:
-        fixed = concrete(type, view.sizes)
+        fixed = typical(type, view.sizes)
         return fixed, elements(fixed), byte_size(fixed)
 
     term_of = term_of or {node: node for node in function.nodes}

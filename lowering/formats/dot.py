@@ -12,6 +12,7 @@ from lowering.ir.expr import CONST, VAR, Expr
 from lowering.ir.operator import Kind
 from lowering.ir.program import Function, Program
 from lowering.ir.types import TensorType, byte_size
+from lowering.sizing import typical
 
 # A fill and a line for each dtype. Integers are cool and floats warm.
 COLOURS = {
@@ -70,7 +71,9 @@ def colours(node: Expr) -> tuple[str, str]:
 def largest_stored(*programs: Program) -> int:
     """The bytes of the largest tensor in memory. Drawings that share it have edges of one scale."""
     roots = (step[-1] for program in programs for f in program.functions for step in f.steps)
-    return max((byte_size(root.type) for root in roots if isinstance(root.type, TensorType)), default=0)
+    return max(
+        (byte_size(typical(root.type)) for root in roots if isinstance(root.type, TensorType)), default=0
+    )
 
 
 def write_dot(program: Program, *, widest: int | None = None) -> str:
@@ -101,7 +104,7 @@ def _function_lines(function: Function, prefix: str, scale: int) -> Iterator[str
     unstored = {node for kernel in function.kernels for node in kernel[:-1]}
     for node, name in ids.items():
         for operand in dict.fromkeys(x for x in node.operands if x in ids):
-            size = byte_size((node if node.op is ops.field else operand).type)
+            size = byte_size(typical((node if node.op is ops.field else operand).type))
             width = min(max(_WIDEST_POINTS * size / scale, 0.7), _WIDEST_POINTS)
             stored = f'penwidth={width:.2f}, tooltip="{size:,} bytes"'
             style = 'style=dashed, tooltip="not stored"' if operand in unstored else stored

@@ -17,7 +17,6 @@ from lowering.errors import TypeCheckError
 
 Dim: TypeAlias = Union[int, "Symbolic"]
 Shape: TypeAlias = tuple[Dim, ...]
-TYPICAL_SIZE = 64
 ANONYMOUS = "?"
 
 
@@ -184,6 +183,17 @@ def is_static(shape: Shape) -> bool:
     return all(isinstance(dim, int) for dim in shape)
 
 
+def fixed(dim: Dim) -> int:
+    """The dimension as a number. A symbol is an error, which makes a rule decline."""
+    if not isinstance(dim, int):
+        raise TypeCheckError("a size is symbolic")
+    return dim
+
+
+def may_reach(dim: Dim, size: int) -> bool:
+    return not isinstance(dim, int) or dim >= size
+
+
 def broadcast(*shapes: Shape) -> Shape:
     """NumPy's broadcasting. A symbol may be 1, so two different symbols give a third size."""
     result: list[Dim] = []
@@ -206,13 +216,13 @@ _FUNCTIONS: dict[str, Callable[[list[int]], int]] = {
 
 
 def size_of(dim: Dim, sizes: Mapping[str, int]) -> int:
-    """The dimension's value. A symbol with no given size has the typical one."""
+    """The dimension's value, given that of each of its symbols."""
     if isinstance(dim, int):
         return dim
 
     def factor(part: str | Derived) -> int:
         if isinstance(part, str):
-            return sizes.get(part, TYPICAL_SIZE)
+            return sizes[part]
         return _FUNCTIONS[part.function]([size_of(inner, sizes) for inner in part.parts])
 
     return sum(c * math.prod(map(factor, monomial)) for monomial, c in dim.terms)

@@ -109,7 +109,7 @@ def to_stored(array: Array, layout: Layout) -> Array:
 
 
 def _sizes(shape: Shape) -> list[int]:
-    return [dims.size_of(dim, {}) for dim in shape]
+    return [dims.fixed(dim) for dim in shape]
 
 
 @dataclass(frozen=True)

@@ -104,10 +104,15 @@ def concrete(type: Type, sizes: Mapping[str, int]) -> Type:
     return TensorType(tuple(max(dims.size_of(dim, sizes), 0) for dim in type.shape), type.dtype)
 
 
+def is_fixed(type: Type) -> bool:
+    """Whether the type has no symbol."""
+    return all(dims.is_static(leaf.shape) for leaf in leaves(type) if isinstance(leaf, TensorType))
+
+
 def elements(type: Type) -> int:
-    """How many elements a value has, symbols at their typical size."""
+    """How many elements a value of a fixed shape has."""
     if isinstance(type, TensorType):
-        return math.prod(max(dims.size_of(dim, {}), 0) for dim in type.shape)
+        return math.prod(map(dims.fixed, type.shape))
     return sum(map(elements, type.fields)) if isinstance(type, TupleType) else 0
 
 

@@ -191,7 +191,7 @@ def _conv(name: str, count: int, transposed: bool = False) -> Operator:
     def work(attrs: Attrs, result: TensorType, x: TensorType, w: TensorType) -> Work:
         outputs = layouts.logical_shape(result.shape, result_layout(attrs, "data_layout", letters))[1]
         spread = math.prod(attrs["strides"]) if transposed else 1
-        return {"multiply_add": elements(w) / max(dims.size_of(outputs, {}), 1) / spread}
+        return {"multiply_add": elements(w) / max(dims.fixed(outputs), 1) / spread}
 
     def depth(node: Expr) -> Dim:
         size = dims.product(node.operands[1].shape)
@@ -255,7 +255,7 @@ def _product(name: str, ranks: Callable[[int, int], bool], **attributes: Any) ->
     return Operator(
         name, 2, Kind.ANCHOR, infer, evaluate, {**attributes, "out_dtype": dtype_attribute("")},
         frozenset({Trait.ACCUMULATES}),
-        lambda attrs, result, x, w: {"multiply_add": dims.size_of(depth(attrs, x.shape, w.shape), {})},
+        lambda attrs, result, x, w: {"multiply_add": dims.fixed(depth(attrs, x.shape, w.shape))},
         _products_range(lambda node: depth(node.attrs, *(operand.shape for operand in node.operands))),
     )  # fmt: skip
 

@@ -186,7 +186,7 @@ def _upsampled(attrs: Mapping[str, Any], space: Shape) -> Shape:
 def upsampling_as_resize(attrs: Mapping[str, Any], space: Shape) -> Mapping[str, Any]:
     """The attributes of the resize2d that an upsampling is."""
     return {name: attribute.default for name, attribute in resize2d.attributes.items()} | {
-        "size": [dims.size_of(extent, {}) for extent in _upsampled(attrs, space)],
+        "size": [dims.fixed(extent) for extent in _upsampled(attrs, space)],
         "layout": attrs["layout"],
         "method": attrs["method"].removeprefix("bi"),
         "coordinate_transformation_mode": "align_corners" if attrs["align_corners"] else "asymmetric",

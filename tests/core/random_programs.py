@@ -13,6 +13,7 @@ from lowering.ir import dims, ranges
 from lowering.ir.expr import const, var
 from lowering.ir.program import as_program
 from lowering.ir.types import TupleType, elements
+from lowering.sizing import typical
 
 EVERY = [op for op in ops.OPERATORS.values() if can_sample(op) and op not in (ops.tuple_, ops.field)]
 # Rules have most to say about these, so they are drawn most.
@@ -57,7 +58,7 @@ def random_program(seed, *, families=(EVERY, COMMON, COMMON), start=None):
         x = pool[-1] if values.chance(0.7) else values.pick(pool)
         with suppress(TypeCheckError):
             node = sample(values.pick(values.pick(families)), x, values, operand)
-            if elements(node.type) <= 4000:
+            if elements(typical(node.type)) <= 4000:
                 pool.append(
                     sample(ops.field, node, values, operand) if isinstance(node.type, TupleType) else node
                 )
@@ -129,7 +130,7 @@ def random_network(seed):
     for _ in range(values.integer(3, 12)):
         with suppress(TypeCheckError):
             node = values.pick(layers)(pool[-1] if values.chance(0.85) else values.pick(pool))
-            if 0 < elements(node.type) <= 1 << 21:
+            if 0 < elements(typical(node.type)) <= 1 << 21:
                 pool.append(node)
     return as_program([pool[-1], *(x for x in pool[1:-1] if values.chance(0.1))]), values
 

@@ -55,7 +55,7 @@ def test_fix_shape_reaches_every_input_with_the_dimension():
 
 def test_typical_shape_leaves_the_model_dynamic():
     program = reread(read_onnx(parsed(CHAIN)), OnnxOptions(typical_shape={"x": (2, 5)}))
-    assert program.origin.target.sizes == {"batch": 2, "w": 5}
+    assert program.origin.typical_sizes == {"batch": 2, "w": 5}
     assert to_model(program).graph.input == parsed(CHAIN).graph.input
     assert reread(program, OnnxOptions(typical_shape={"x": (2, 5)})) is program
 

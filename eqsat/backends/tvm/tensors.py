@@ -41,7 +41,7 @@ class Tensor:
 
 
 def sizes(shape: dims.Shape) -> Sizes:
-    return tuple(dims.size_of(dim, {}) for dim in shape)
+    return tuple(dims.fixed(dim) for dim in shape)
 
 
 def replaced(items: tuple[Any, ...], axis: int, *new: Any) -> tuple[Any, ...]:

@@ -99,7 +99,7 @@ def fitted(programs: Mapping[str, Program], times: Mapping[str, float], block: i
 def _runner(program: Program) -> Callable[[], object]:
     from lowering.formats.onnx.runtime import Session
 
-    shape = [dims.size_of(dim, {}) for dim in program.function().params[0].shape]
+    shape = [dims.fixed(dim) for dim in program.function().params[0].shape]
     feed = {"x": np.random.default_rng(0).uniform(0.5, 1.5, shape).astype(np.float32)}
     return partial(Session(to_model(program).SerializeToString(), threads=1).run, feed)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lowering.egraph.patterns import Pattern
 from lowering.egraph.snapshot import Node, Value
-from lowering.ir.dims import size_of
+from lowering.ir.dims import fixed
 from lowering.ir.expr import CONST
 from lowering.ir.types import TensorType
 
@@ -22,7 +22,7 @@ class Match(NamedTuple):
 
 def shape_of(value: Value) -> tuple[int, ...]:
     """At the typical sizes. What is no tensor counts as a scalar."""
-    return tuple(size_of(dim, {}) for dim in value.type.shape) if isinstance(value.type, TensorType) else ()
+    return tuple(fixed(dim) for dim in value.type.shape) if isinstance(value.type, TensorType) else ()
 
 
 def dtype_of(value: Value) -> str:

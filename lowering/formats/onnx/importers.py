@@ -210,7 +210,7 @@ def _window(node: View, window: Any) -> dict[str, Any]:
         totals = []
         for extent, size, stride in zip(node.x.shape[2:], window, strides, strict=False):
             expect(stride == 1 or (stride > 1 and isinstance(extent, int)), "the padding depends on the size")
-            totals.append(size - 1 - (dims.size_of(extent, {}) - 1) % stride)
+            totals.append(size - 1 - (dims.fixed(extent) - 1) % stride)
         expect(
             all(isinstance(total, int) and total >= 0 for total in totals), "runtimes differ on this padding"
         )

@@ -111,7 +111,7 @@ def _affine(node: Expr) -> list[Operand]:
             vector = node.operands[position]
             expect(dims.is_static(vector.shape), "the number of channels must be fixed")
             operands[position] = np.full(
-                dims.size_of(vector.shape[0], {}), neutral, dtypes.numpy_dtype(vector.dtype)
+                dims.fixed(vector.shape[0]), neutral, dtypes.numpy_dtype(vector.dtype)
             )
     return operands
 

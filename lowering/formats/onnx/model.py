@@ -45,10 +45,9 @@ def _read(model: ModelProto, path: Path | None, options: OnnxOptions) -> Program
     }
     header = _header(model, imports.get("", 1), options, folder)
     graph = header.graph
-    typical: dict[str, int] = {}
-    scope = Scope(Facts(Target(options.opset or imports.get("", 1), typical, options.fold_limit), folder))
+    scope = Scope(Facts(Target(options.opset or imports.get("", 1), options.fold_limit), folder))
     params = {value.name: scope.parameter(_parameter(value, scope.facts)) for value in graph.input}
-    typical.update(_typical_sizes(params, options.typical_shape))
+    typical = _typical_sizes(params, options.typical_shape)
     local = {(function.domain, function.name) for function in model.functions}
     reader = Reader(scope.facts, imports, local)
     outputs = _output_names(model, options)
@@ -63,7 +62,8 @@ def _read(model: ModelProto, path: Path | None, options: OnnxOptions) -> Program
     defaults = {t.name: read_tensor(t, t.name, folder) for t in model.graph.initializer if t.name in inputs}
     external = any(map(is_external, (*model.graph.initializer, *graphs.held_tensors(model.graph.node))))
     return Program(
-        functions, Origin(model, path, options, scope.facts.target, header, defaults, functions, external)
+        functions,
+        Origin(model, path, options, scope.facts.target, header, defaults, functions, external, typical),
     )
 
 

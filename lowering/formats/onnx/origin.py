@@ -62,4 +62,5 @@ class Origin:
     defaults: Mapping[str, Stored]  # the inputs that have an initializer
     functions: tuple[Function, ...] = field(repr=False)  # as they were read
     external: bool
+    typical_sizes: Mapping[str, int]  # of the symbols that have one; for costs and checks only
     metadata: Mapping[str, str] = field(default_factory=dict)  # to add to the model's

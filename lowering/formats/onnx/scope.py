@@ -21,7 +21,7 @@ from lowering.ir.constant import Constant
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import CONST, VAR, Expr, postorder
 from lowering.ir.program import Function
-from lowering.ir.types import TensorType, Type, byte_size, elements
+from lowering.ir.types import TensorType, Type, byte_size, elements, is_fixed
 
 _FREE_GROWTH = 8 * MOST_ELEMENTS  # bytes: shapes fold under any limit
 
@@ -53,8 +53,9 @@ class Facts:
         return max(self.target.fold_limit, _FREE_GROWTH)
 
     def may_fold(self, operands: tuple[Expr, ...], size: int) -> bool:
-        room = sum(byte_size(x.type) for x in set(operands)) + self.fold_limit
-        return self.foldable.issuperset(operands) and size <= room
+        if not self.foldable.issuperset(operands):
+            return False
+        return size <= sum(byte_size(x.type) for x in set(operands)) + self.fold_limit
 
 
 class Scope:
@@ -118,9 +119,9 @@ class Scope:
 
     def _folded(self, node: Expr) -> Expr | None:
         """Small results may be shapes, axes or conditions. Larger ones are left for the optimizer to fold."""
-        if node.op in (ops.opaque, ops.foreign) or not self.facts.may_fold(
-            node.operands, byte_size(node.type)
-        ):
+        if node.op in (ops.opaque, ops.foreign) or not is_fixed(node.type):
+            return None
+        if not self.facts.may_fold(node.operands, byte_size(node.type)):
             return None
         if isinstance(node.type, TensorType) and elements(node.type) <= MOST_ELEMENTS:
             try:

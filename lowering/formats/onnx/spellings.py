@@ -198,7 +198,7 @@ def _take(node: Expr, opset: int) -> Operand:
     if mode != "fast":
         extent = dims.product(x.shape) if axis is None else x.shape[axis]
         expect(isinstance(extent, int), "the axis must have a fixed size")
-        size = _scalar(dims.size_of(extent, {}), dtype_of(indices))
+        size = _scalar(dims.fixed(extent), dtype_of(indices))
         indices = call("Mod", indices, size) if mode == "wrap" else call("Clip", indices, min=0, max=size - 1)
     return call("Gather", shaped(x, [INFER]) if axis is None else x, indices, axis=axis or 0)
 

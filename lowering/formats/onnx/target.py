@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from lowering import ops
 from lowering.errors import TypeCheckError, expect
@@ -23,7 +22,6 @@ PASSED_THROUGH = (ops.opaque, ops.foreign)
 @dataclass(frozen=True, eq=False)
 class Target:
     opset: int = 20  # for a program that has none of its own: the first with every activation and layer norm
-    sizes: Mapping[str, int] = field(default_factory=dict)  # the typical size of each symbol that has one
     fold_limit: int = FOLD_LIMIT
 
     def admits(self, node: Expr) -> bool:

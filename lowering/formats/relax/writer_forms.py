@@ -111,7 +111,7 @@ def _layout_transform(call: Call) -> Any:
     x = call.reshape(op("permute_dims", x, layouts.significance(change.source)), logical)
     if not layouts.divides(change.target, logical):
         expect(dims.is_static(logical), "cannot pad a block of a symbolic axis")
-        missing = [-dims.size_of(n, {}) % layouts.blocking(change.target, i) for i, n in enumerate(logical)]
+        missing = [-dims.fixed(n) % layouts.blocking(change.target, i) for i, n in enumerate(logical)]
         x = op("nn.pad", x, [width for after in missing for width in (0, after)])
     order = layouts.significance(change.target)
     x = call.reshape(x, tuple(call.node.shape[i] for i in order))
@@ -157,7 +157,7 @@ def _variance(call: Call) -> Any:
         return result
     count = reduced_count(call.node)
     expect(isinstance(count, int), "an unbiased variance needs a fixed count")
-    size = dims.size_of(count, {})
+    size = dims.fixed(count)
     return op("multiply", result, call.number(size / (size - 1) if size != 1 else math.nan))
 
 
