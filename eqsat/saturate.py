@@ -139,7 +139,9 @@ class _Search:
             raise Declined("the result has an operator that is not admitted")
         # A whole norm has no range rule, so its range reveals no overflow.
         checked = not rule.exact and Trait.NORMALIZES not in term.op.traits
-        if checked and not _within_rounding(term.eclass.range, root.eclass.range, root.dtype):
+        # The bounds of a long sum are so rough that another grouping may have quite different ones.
+        rough = Trait.ACCUMULATES in root.op.traits and term.eclass.range.finite
+        if checked and not rough and not _within_rounding(term.eclass.range, root.eclass.range, root.dtype):
             raise Declined("the result's range is wider")
         if not term.same(root):
             premises += looked_up(replacement, graph.members_read, bound.values())

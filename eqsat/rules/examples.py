@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from eqsat.rules.language import Example
+from lowering import ops
 from lowering.ir.expr import Expr, const, var
 
 
@@ -18,6 +19,10 @@ class Weights:
         self.shape = shape
 
 
+class Bounded(Weights):
+    """In place of an input's shape: an input that is clipped to a few units."""
+
+
 def example(build: Callable[..., Expr], *operands: tuple[int, ...] | Weights | Expr) -> Example:
     """`build` on operands that are float32 inputs of these shapes, weights, or given as they are."""
 
@@ -25,6 +30,8 @@ def example(build: Callable[..., Expr], *operands: tuple[int, ...] | Weights | E
         numbers = np.random.default_rng(rng.getrandbits(32))
 
         def made(operand: tuple[int, ...] | Weights | Expr) -> Expr:
+            if isinstance(operand, Bounded):
+                return ops.clip(made(operand.shape), -4, 4)
             if isinstance(operand, Weights):
                 return const(numbers.normal(size=operand.shape), "float32")
             return operand if isinstance(operand, Expr) else var(f"x{rng.getrandbits(32)}", operand)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from eqsat.rules.arithmetic import require_modest_factors, require_modest_shifts, require_regroupable
-from eqsat.rules.examples import example
+from eqsat.rules.examples import Bounded, example
 from eqsat.rules.guards import as_float64, constant, equals
 from eqsat.rules.language import present, require, rule
 from lowering import ops
@@ -15,6 +15,9 @@ from lowering.egraph.terms import Term
 from lowering.ir import dtypes
 from lowering.ir.expr import Expr
 from lowering.ops.pointwise import clip_bounds
+
+# A runtime's sigmoid errs by about one epsilon of 1. Below this, that is more than the rounding of its result.
+_SIGMOID_TAIL = -4
 
 
 def _number(constant: Term) -> float:
@@ -92,14 +95,15 @@ def recognize_hard_swish(x: Term, gate: Term) -> Expr:
     "divide(y, add(exp(negative(x)), one := const()))",
     exact=False,
     examples=[
-        example(lambda x: 1 / (1 + ops.exp(-x)), (4, 50)),
-        example(lambda x: x / (1 + ops.exp(-x)), (9,)),
+        example(lambda x: 1 / (1 + ops.exp(-x)), Bounded(4, 50)),
+        example(lambda x: x / (1 + ops.exp(-x)), Bounded(9)),
     ],
 )
 def recognize_sigmoid(root: Term, y: Term, x: Term, one: Term) -> Expr:
     """`1 / (1 + exp(-x))` is a sigmoid, and `x / (1 + exp(-x))` a SiLU."""
     require_regroupable(root)
     require(equals(one, 1) and x.shape == root.shape, "the divisor is not 1 + exp(-x)")
+    require(x.range.low >= _SIGMOID_TAIL, "a runtime's sigmoid loses the tail below 0")
     if y.same(x):
         return x * ops.sigmoid(x)
     require(y.is_constant and equals(y, 1), "the dividend is neither 1 nor x")

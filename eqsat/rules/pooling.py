@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
-from eqsat.rules.examples import Weights, example
+from eqsat.rules.examples import Bounded, Weights, example
 from eqsat.rules.gelu import GELU_PATTERNS, gelu_in, spelled_gelu
 from eqsat.rules.guards import full_rank
 from eqsat.rules.language import require, rule
@@ -26,9 +27,9 @@ def _selected_axes(root: Term) -> tuple[int, ...]:
     """Those of the operand along which the greatest or the least is taken."""
     require(Trait.SELECTS in root.op.traits and dtypes.is_float(root.dtype), "no selection among floats")
     require(root.shape != root.operands[0].shape and 0 not in root.operands[0].shape, "nothing is saved")
+    require(windows_reach_data(root) and not root.attrs.get("out_layout"), "a result can be padding")
     if Trait.POOLS not in root.op.traits:
         return tuple(root.attrs["axis"])
-    require(windows_reach_data(root) and not root.attrs["out_layout"], "a result can be padding")
     layout = layout_of(root.attrs, "layout", root.op.layout_attributes["layout"])
     return tuple(i for i, piece in enumerate(layout) if piece.axis >= 2)
 
@@ -74,6 +75,8 @@ def _at_both_ends(root: Term, x: Term, function: Callable[[Expr], Expr]) -> Expr
     require(x.shape == root.operands[0].shape, "the function broadcasts its operand")
     whole = Trait.POOLS not in root.op.traits or all(root.shape[axis] == 1 for axis in axes)
     require(whole and "pool_size" not in root.attrs, "there is no pool that takes the least of a window")
+    # A gate turns -inf into NaN, which a runtime's pool skips and its maximum passes on.
+    require(x.range.low > -math.inf, "an element can be -inf")
     keepdims = root.rank == x.rank
     return ops.maximum(function(ops.max_(x, axes, keepdims)), function(ops.min_(x, axes, keepdims)))
 
@@ -83,9 +86,9 @@ def _at_both_ends(root: Term, x: Term, function: Callable[[Expr], Expr]) -> Expr
     f"{_GREATEST}(node := multiply(x, gate := (sigmoid | hard_sigmoid)(x)))",
     exact=False,
     examples=[
-        example(lambda x: ops.global_max_pool2d(ops.gelu(x)), _IMAGE),
-        example(lambda x: ops.max_(x * ops.sigmoid(x), [1]), _IMAGE),
-        example(lambda x: ops.max_(x * ops.hard_sigmoid(x), [3]), _IMAGE),
+        example(lambda x: ops.global_max_pool2d(ops.gelu(x)), Bounded(*_IMAGE)),
+        example(lambda x: ops.max_(x * ops.sigmoid(x), [1]), Bounded(*_IMAGE)),
+        example(lambda x: ops.max_(x * ops.hard_sigmoid(x), [3]), Bounded(*_IMAGE)),
     ],
 )
 def select_before_valley(root: Term, node: Term, x: Term) -> Expr:
@@ -102,8 +105,8 @@ def select_before_valley(root: Term, node: Term, x: Term) -> Expr:
     *(f"{_GREATEST}(node := {pattern})" for pattern in GELU_PATTERNS),
     exact=False,
     examples=[
-        example(lambda x: ops.max_(spelled_gelu(x, "tanh"), [1]), _IMAGE),
-        example(lambda x: ops.max_(x * (ops.erf(x * 0.5**0.5) + 1), [3], keepdims=True), _IMAGE),
+        example(lambda x: ops.max_(spelled_gelu(x, "tanh"), [1]), Bounded(*_IMAGE)),
+        example(lambda x: ops.max_(x * (ops.erf(x * 0.5**0.5) + 1), [3], keepdims=True), Bounded(*_IMAGE)),
     ],
 )
 def select_before_spelled_gelu(

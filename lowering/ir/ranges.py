@@ -80,10 +80,20 @@ def between(low: Number, high: Number, dtype: str, *, nan: bool = False, whole: 
     if low != low or high != high:
         return full(dtype)
     if dtypes.is_float(dtype):
-        low, high = dtypes.nearest(low, dtype), dtypes.nearest(high, dtype)
+        low, high = _held(low, dtype, -math.inf), _held(high, dtype, math.inf)
         return Range(low, high, nan, whole, minus_zero=low <= 0 <= high)
     least, greatest = dtypes.limits(dtype)
     return Range(int(low), int(high), whole=True) if least <= low and high <= greatest else full(dtype)
+
+
+def _held(bound: Number, dtype: str, outwards: float) -> Number:
+    """Runtimes keep 16-bit floats in float32 from one operator to the next, so their bounds round outwards."""
+    nearest = dtypes.nearest(bound, dtype)
+    if dtypes.width(dtype) > 2 or nearest == bound or (nearest > bound) == (outwards > 0):
+        return nearest
+    start, towards = (np.asarray(x, dtypes.numpy_dtype(dtype)) for x in (nearest, outwards))
+    with np.errstate(over="ignore"):
+        return float(np.nextafter(start, towards))
 
 
 def finite_part(values: Range, dtype: str) -> Range:

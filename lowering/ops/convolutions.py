@@ -58,6 +58,9 @@ def _products_range(depth: Callable[[Expr], Dim]) -> Callable[[Expr, Range, Rang
         count = depth(node)
         if count == 1 and _only_scales(node):
             return pointwise_ranges.multiply(node, x, w)
+        if all(v.dtype == node.dtype for v in node.operands) and dtypes.is_float(node.dtype):
+            zero = Range(0, 0, whole=True)  # padding, and the gaps of a transposed convolution
+            return pointwise_ranges.total(node, pointwise_ranges.product(node, x.hull(zero), w), count)
         if not isinstance(count, int) or not all(dtypes.is_integer(v.dtype) for v in (node, *node.operands)):
             return ranges.full(node.dtype)
         corners = [0] + [a * b * count for a in (x.low, x.high) for b in (w.low, w.high)]

@@ -164,29 +164,29 @@ isfinite = pointwise("isfinite", 1, np.isfinite, result="bool")
 
 negative = pointwise("negative", 1, np.negative, rule=bounds.negative)
 abs_ = pointwise("abs", 1, np.abs, rule=bounds.absolute)
-sign = pointwise("sign", 1, np.sign, rule=bounds.bounded(-1, 1))
+sign = pointwise("sign", 1, np.sign, rule=bounds.sign)
 copy = pointwise("copy", 1, np.copy, DTYPES, Trait.MOVES, Trait.RESHAPES, rule=same_values)
 floor = _rounding("floor", np.floor, math.floor)
 ceil = _rounding("ceil", np.ceil, math.ceil)
 trunc = _rounding("trunc", np.trunc, math.trunc)
 round_ = _rounding("round", round_half_away, _round_bound)
 
-sqrt = _library("sqrt", np.sqrt, "divide", bounds.increasing(math.sqrt, (0, INF), domain_start=0))
+sqrt = _library("sqrt", np.sqrt, "divide", bounds.increasing(math.sqrt, least=0, domain_start=0))
 rsqrt = _library("rsqrt", lambda x: 1 / np.sqrt(x), "divide", bounds.rsqrt)
-exp = _library("exp", np.exp, "exp", bounds.increasing(math.exp, (0, INF)))
-log = _library("log", np.log, "exp", bounds.increasing(math.log, (-INF, INF), domain_start=0))
+exp = _library("exp", np.exp, "exp", bounds.increasing(math.exp, least=0))
+log = _library("log", np.log, "exp", bounds.increasing(math.log, domain_start=0, scale=1))
 log2 = _library("log2", np.log2, "exp")
 log10 = _library("log10", np.log10, "exp")
 sigmoid = _library(
     "sigmoid",
     _sigmoid,
     "exp",
-    bounds.increasing(lambda x: 0.0 if x < -700 else 1 / (1 + math.exp(-x)), (0, 1)),
+    bounds.increasing(lambda x: 0.0 if x < -700 else 1 / (1 + math.exp(-x)), least=0, scale=1),
 )
-tanh = _library("tanh", np.tanh, "tanh", bounds.increasing(math.tanh, (-1, 1)))
-erf = _library("erf", _erf, "tanh", bounds.increasing(math.erf, (-1, 1)))
-sin = _library("sin", np.sin, "tanh", bounds.bounded(-1, 1))
-cos = _library("cos", np.cos, "tanh", bounds.bounded(-1, 1))
+tanh = _library("tanh", np.tanh, "tanh", bounds.increasing(math.tanh, scale=1))
+erf = _library("erf", _erf, "tanh", bounds.increasing(math.erf, scale=1))
+sin = _library("sin", np.sin, "tanh", bounds.up_to_one(signed=True))
+cos = _library("cos", np.cos, "tanh", bounds.up_to_one(signed=True))
 tan = _library("tan", np.tan, "tanh")
 atan = _library("atan", np.arctan, "tanh")
 

@@ -10,11 +10,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from lowering.ir import dtypes, ranges
+from lowering.ir.dims import Dim
 from lowering.ir.dtypes import Number
 from lowering.ir.expr import Expr
 from lowering.ir.ranges import Range, between
 
 INF = math.inf
+MAX_SIZE = 2**63  # of a symbolic dimension
 
 
 def add(node: Expr, a: Range, b: Range) -> Range:
@@ -40,10 +42,14 @@ def absolute(node: Expr, x: Range) -> Range:
     return replace(between(low, x.magnitude, node.dtype, nan=x.nan, whole=x.whole), minus_zero=False)
 
 
-def multiply(node: Expr, a: Range, b: Range) -> Range:
+def product(node: Expr, a: Range, b: Range) -> Range:
     corners = [x * y if x and y else 0 for x in (a.low, a.high) for y in (b.low, b.high)]
     nan = a.nan or b.nan or (a.spans_zero and b.magnitude == INF) or (b.spans_zero and a.magnitude == INF)
-    result = between(min(corners), max(corners), node.dtype, nan=nan, whole=a.whole and b.whole)
+    return between(min(corners), max(corners), node.dtype, nan=nan, whole=a.whole and b.whole)
+
+
+def multiply(node: Expr, a: Range, b: Range) -> Range:
+    result = product(node, a, b)
     if node.operands[0] is node.operands[1] and dtypes.is_float(node.dtype):
         return replace(result, low=max(result.low, 0), nan=a.nan, minus_zero=False)
     positive = all(x.low >= 0 and not x.minus_zero for x in (a, b))
@@ -127,21 +133,28 @@ def rounding(function: Callable[[Number], int]) -> Callable[[Expr, Range], Range
     return rule
 
 
+def library_error(dtype: str) -> float:
+    """How far a runtime's tanh, exp and the like may be from the true value, relative to it or to 1."""
+    return 8 * dtypes.epsilon(dtype if dtypes.width(dtype) > 2 else "float32")
+
+
 def increasing(
-    function: Callable[[float], float], image: tuple[float, float], domain_start: float = -INF
+    function: Callable[[float], float], *, least: float = -INF, domain_start: float = -INF, scale: float = 0
 ) -> Callable[[Expr, Range], Range]:
-    """The rule of a rising library function, whose last digits differ between libraries."""
+    """The rule of a rising library function, whose result is never below `least`.
+
+    Runtimes approximate it, and may pass its asymptotes: ONNX Runtime's tanh reaches 1.0000002. The error is
+    relative to the result, or to `scale` where that is larger.
+    """
 
     def rule(node: Expr, x: Range) -> Range:
-        slack = 8 * dtypes.epsilon(node.dtype)
-
         def bound(value: Number, direction: int) -> float:
             try:
                 y = function(float(value))
             except (OverflowError, ValueError):
-                return image[direction > 0]
-            y += direction * (abs(y) * slack + dtypes.smallest_normal(node.dtype)) if math.isfinite(y) else 0
-            return min(max(y, image[0]), image[1])
+                return max(direction * INF, least)
+            error = max(abs(y), scale) * library_error(node.dtype) + dtypes.smallest_normal(node.dtype)
+            return max(y + direction * error if math.isfinite(y) else y, least)
 
         return between(bound(x.low, -1), bound(x.high, 1), node.dtype, nan=x.nan or x.low < domain_start)
 
@@ -159,5 +172,26 @@ def power(node: Expr, x: Range, exponent: Range) -> Range:
     return between(0, INF, node.dtype, nan=x.nan) if exponent.only == 2 else ranges.full(node.dtype)
 
 
-def bounded(low: float, high: float) -> Callable[[Expr, Range], Range]:
-    return lambda node, x: between(low, high, node.dtype, nan=dtypes.is_float(node.dtype) and not x.finite)
+def sign(node: Expr, x: Range) -> Range:
+    return between(-1, 1, node.dtype, nan=dtypes.is_float(node.dtype) and not x.finite)
+
+
+def up_to_one(*, signed: bool) -> Callable[[Expr, Range], Range]:
+    """The rule of a library function whose true value is at most 1 in size."""
+
+    def rule(node: Expr, x: Range) -> Range:
+        high = 1 + library_error(node.dtype)
+        return between(-high if signed else 0, high, node.dtype, nan=not x.finite)
+
+    return rule
+
+
+def total(node: Expr, x: Range, count: Dim) -> Range:
+    """The range of a float sum of `count` elements, in any order."""
+    most, least = (count, count) if isinstance(count, int) else (MAX_SIZE, 0)
+    # Each partial sum rounds, but never by more than the term that is added.
+    error = min((most + 2) * dtypes.epsilon(node.dtype), 2)
+    low = x.low * most * (1 + error) if x.low < 0 else x.low * least * max(1 - error, 0)
+    high = x.high * most * (1 + error) if x.high > 0 else x.high * least * max(1 - error, 0)
+    result = between(low, high, node.dtype, nan=x.nan)
+    return replace(result, nan=x.nan or (result.low, result.high) == (-INF, INF))

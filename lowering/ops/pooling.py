@@ -28,12 +28,12 @@ from lowering.ops.common import (
     spatial,
 )
 from lowering.ops.convolutions import taps, window_attrs, window_extent
-from lowering.ops.reductions import average, extreme, quotient, total
+from lowering.ops.reductions import average, extreme, may_reduce_nothing, of_nothing, quotient, total
 
 
 def lowest(dtype: str) -> dtypes.Number:
     """What a max-pool pads with."""
-    return -math.inf if dtypes.is_float(dtype) else dtypes.limits(dtype)[0]
+    return of_nothing(True, dtype)
 
 
 def _pool(
@@ -83,8 +83,10 @@ def _pool(
 
 
 def windows_reach_data(node: Expr) -> bool:
-    """Whether no window of an operator that selects lies wholly in its padding."""
+    """Whether an operator that selects always has an element to pick: no window is empty, or all padding."""
     attrs = node.attrs
+    if node.op.kind is Kind.REDUCE:
+        return not may_reduce_nothing(node)
     if "pool_size" not in attrs:
         return True
     count = len(attrs["pool_size"])

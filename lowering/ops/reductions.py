@@ -18,6 +18,7 @@ from lowering.ir.layouts import Layout
 from lowering.ir.operator import AxisMap, Kind, Operator, Trait, Work
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType, elements
+from lowering.ops import pointwise_ranges
 from lowering.ops.common import (
     Draft,
     averaged,
@@ -27,7 +28,6 @@ from lowering.ops.common import (
     common_dtype,
     expect_float,
     labels,
-    same_values,
 )
 
 
@@ -119,9 +119,24 @@ def _variance(x: Array, center: Array, axes: tuple[int, ...], unbiased: bool) ->
     return total(np.square(x - center), axes) / (math.prod(x.shape[axis] for axis in axes) - unbiased)
 
 
+def of_nothing(greatest: bool, dtype: str) -> dtypes.Number:
+    """The maximum, or the minimum, of no elements. A max-pool pads with it."""
+    everything = ranges.full(dtype)
+    return everything.low if greatest else everything.high
+
+
+def may_reduce_nothing(node: Expr) -> bool:
+    return not all(dims.never_negative(node.operands[0].shape[axis] - 1) for axis in node.attrs["axis"])
+
+
+def _extreme_range(node: Expr, x: Range) -> Range:
+    empty = of_nothing(node.op is max_, node.dtype)
+    return x.hull(Range(empty, empty, whole=True)) if may_reduce_nothing(node) else x
+
+
 def extreme(function: Any, x: Array, axes: tuple[int, ...]) -> Any:
     """A maximum or a minimum in which -0.0 is below 0.0, so that the order of the elements never matters."""
-    result = function.reduce(x, axes, keepdims=True)
+    result = function.reduce(x, axes, keepdims=True, initial=of_nothing(function is np.maximum, x.dtype.name))
     if x.dtype.kind != "f" or not np.any(result == 0):
         return result
     preferred = np.signbit(x) if function is np.minimum else ~np.signbit(x)
@@ -146,7 +161,7 @@ def _index(function: Any) -> Callable[..., Any]:
 def _sum_range(node: Expr, x: Range) -> Range:
     count = reduced_count(node)
     if dtypes.is_float(node.dtype):
-        return ranges.between(0 if x.low >= 0 else -math.inf, math.inf, node.dtype, nan=x.nan or x.low < 0)
+        return pointwise_ranges.total(node, x, count)
     return (
         ranges.between(x.low * count, x.high * count, node.dtype)
         if isinstance(count, int)
@@ -176,8 +191,8 @@ prod = _reduction(
 variance = _reduction(
     "variance", _variance, Trait.ACCUMULATES, accepts=dtypes.FLOATS, arity=2, extra={"unbiased": flag(False)}
 )
-max_ = _reduction("max", lambda x, axes: extreme(np.maximum, x, axes), Trait.SELECTS, rule=same_values)
-min_ = _reduction("min", lambda x, axes: extreme(np.minimum, x, axes), Trait.SELECTS, rule=same_values)
+max_ = _reduction("max", lambda x, axes: extreme(np.maximum, x, axes), Trait.SELECTS, rule=_extreme_range)
+min_ = _reduction("min", lambda x, axes: extreme(np.minimum, x, axes), Trait.SELECTS, rule=_extreme_range)
 all_ = _reduction("all", lambda x, axes: np.all(x, axes, keepdims=True), accepts=("bool",))
 any_ = _reduction("any", lambda x, axes: np.any(x, axes, keepdims=True), accepts=("bool",))
 argmax = _reduction("argmax", _index(np.argmax), Trait.INDEXES, rule=_index_range, extra=_LAST)
@@ -198,6 +213,6 @@ def _log_softmax(attrs: Attrs, x: Array) -> Any:
 softmax = Operator(
     "nn.softmax", 1, Kind.ANCHOR, _softmax_type, lambda attrs, x: np.exp(_log_softmax(attrs, x)),
     {"axis": integer(-1)}, frozenset({Trait.ACCUMULATES}), {"exp": 1, "accumulate": 2, "divide": 1},
-    lambda node, x: ranges.between(0, 1, node.dtype, nan=not x.finite), axis_attribute_map,
+    pointwise_ranges.up_to_one(signed=False), axis_attribute_map,
 )  # fmt: skip
 log_softmax = replace(softmax, name="nn.log_softmax", evaluate=_log_softmax, bounds=None)
