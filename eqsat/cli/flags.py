@@ -102,6 +102,7 @@ FLAGS = (
     Flag("outputs", _MANY, "ONNX: compute these values in place of the model's outputs.", "NAME", _names),
     Flag("opset", int | None, "ONNX: raise the opset.", "N"),
     Flag("freeze_initializers", bool, "ONNX: make initializers that are also inputs constant."),
+    Flag("independent_dims", bool, "ONNX: input axes that have one name may differ in size."),
     Flag("fold_limit", int | None, "ONNX: the bytes by which folding may grow a constant.", "BYTES"),
     Flag(
         "custom_op_library", Path | None, "ONNX: a library that ONNX Runtime needs to run the model.", "FILE"

@@ -165,3 +165,33 @@ def test_built_program_runs_as_the_reference_does(name):
 def test_operator_that_onnx_lacks_is_named():
     with pytest.raises(EqsatError, match=r"cannot express round\(float32"):
         to_model(as_program(ops.round_(X)))
+
+
+NAMESAKES = """(float[seq] a, float[seq] b) => (float y, float z)
+    {p=Sin(a) y=ReduceSum<keepdims=0>(p) c=Add(b,y) q=Cos(c) z=ReduceSum<keepdims=0>(q)}"""
+
+
+def test_independent_dims_keep_the_runtime_from_sharing_memory_by_name():
+    source, feed = parsed(NAMESAKES), {"a": np.zeros(2, np.float32), "b": np.zeros(50, np.float32)}
+    model = optimized(source, independent_dims=True)
+    assert model.graph.input == source.graph.input
+    assert run(model, feed) == [0, 50]
+
+
+def test_independent_dims_are_fixed_one_input_at_a_time():
+    model = optimized(parsed(NAMESAKES), independent_dims=True, fix_shape={"a": (2,)})
+    assert [v.type.tensor_type.shape.dim[0].dim_param for v in model.graph.input] == ["", "seq"]
+
+
+def test_origin_has_the_sizes_of_the_source(tmp_path):
+    source = parsed(
+        """(bool c, float[600] x) => (float[600] y) {k=Constant<value_floats=[2.0]>()
+        y=If(c)<then_branch=t () => (float[600] a) <float[1] h={3}> {a=Mul(x,h)},
+                else_branch=e () => (float[600] b) {b=Sum(x,w,k)}>}""",
+        w=(600,),
+    )
+    assert read_onnx(source).origin.file_bytes == pytest.approx(source.ByteSize(), abs=20)
+    onnx.save(source, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    origin = read_onnx(tmp_path / "m.onnx").origin
+    assert origin.file_bytes == sum(path.stat().st_size for path in tmp_path.iterdir())
+    assert origin.weight_bytes == 4 * 602

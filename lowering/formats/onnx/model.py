@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Mapping, MutableSequence, Sequence
 from pathlib import Path
 
 from onnx import ModelProto, NodeProto, TensorShapeProto, ValueInfoProto, helper
 
 from lowering.errors import EqsatError, suggestion
-from lowering.formats.onnx import graphs, opsets
+from lowering.formats.onnx import footprint, graphs, opsets
 from lowering.formats.onnx.graphs import STANDARD, without
 from lowering.formats.onnx.options import OnnxOptions
 from lowering.formats.onnx.origin import Origin, Source
@@ -46,7 +46,8 @@ def _read(model: ModelProto, path: Path | None, options: OnnxOptions) -> Program
     header = _header(model, imports.get("", 1), options, folder)
     graph = header.graph
     scope = Scope(Facts(Target(options.opset or imports.get("", 1), options.fold_limit), folder))
-    params = {value.name: scope.parameter(_parameter(value, scope.facts)) for value in graph.input}
+    unnamed = _namesakes(graph.input) if options.independent_dims else set()
+    params = {value.name: scope.parameter(_parameter(value, scope.facts, unnamed)) for value in graph.input}
     typical = _typical_sizes(params, options.typical_shape)
     local = {(function.domain, function.name) for function in model.functions}
     reader = Reader(scope.facts, imports, local)
@@ -61,9 +62,12 @@ def _read(model: ModelProto, path: Path | None, options: OnnxOptions) -> Program
     inputs = {value.name for value in graph.input}
     defaults = {t.name: read_tensor(t, t.name, folder) for t in model.graph.initializer if t.name in inputs}
     external = any(map(is_external, (*model.graph.initializer, *graphs.held_tensors(model.graph.node))))
+    sizes = footprint.file_bytes(model, path), footprint.weight_bytes(model, folder)
     return Program(
         functions,
-        Origin(model, path, options, scope.facts.target, header, defaults, functions, external, typical),
+        Origin(
+            model, path, options, scope.facts.target, header, defaults, functions, external, *sizes, typical
+        ),
     )
 
 
@@ -76,7 +80,7 @@ def _header(model: ModelProto, opset: int, options: OnnxOptions, folder: Path | 
     if options.freeze_initializers or model.ir_version < 4:
         inputs -= {tensor.name for tensor in model.graph.initializer}
     _keep(header.graph.input, inputs - {sparse.values.name for sparse in model.graph.sparse_initializer})
-    _fix_shapes(header.graph.input, options.fix_shape)
+    _fix_shapes(header.graph.input, options.fix_shape, by_name=not options.independent_dims)
     for function in header.functions:
         inline_tensors(function.node, folder)
     if options.opset not in (None, opset):
@@ -126,8 +130,10 @@ def _checked_shape(name: str, shape: Sequence[int], declared: Mapping[str, Seque
         raise EqsatError(f"input {name!r} has the shape {list(own)}, which {list(shape)} does not fit")
 
 
-def _fix_shapes(inputs: Iterable[ValueInfoProto], shapes: Mapping[str, Sequence[int]]) -> None:
-    """A named dimension gets its size in every input that has it."""
+def _fix_shapes(
+    inputs: Iterable[ValueInfoProto], shapes: Mapping[str, Sequence[int]], *, by_name: bool
+) -> None:
+    """With `by_name`, a named dimension gets its size in every input that has it."""
     tensors = {value.name: value.type.tensor_type for value in inputs if value.type.HasField("tensor_type")}
     declared = {
         name: [dim.dim_param or "?" if fixed_size(dim) is None else dim.dim_value for dim in tensor.shape.dim]
@@ -139,7 +145,7 @@ def _fix_shapes(inputs: Iterable[ValueInfoProto], shapes: Mapping[str, Sequence[
     for name, shape in shapes.items():
         _checked_shape(name, shape, declared)
         for dim, size in zip(tensors[name].shape.dim, shape, strict=False):
-            if dimension_name(dim) and named.setdefault(dim.dim_param, size) != size:
+            if by_name and dimension_name(dim) and named.setdefault(dim.dim_param, size) != size:
                 raise EqsatError(
                     f"the dimension {dim.dim_param!r} cannot be both {named[dim.dim_param]} and {size}"
                 )
@@ -151,11 +157,17 @@ def _fix_shapes(inputs: Iterable[ValueInfoProto], shapes: Mapping[str, Sequence[
             dim.dim_value = named[dim.dim_param]
 
 
-def _parameter(value: ValueInfoProto, facts: Facts) -> Expr:
+def _namesakes(inputs: Iterable[ValueInfoProto]) -> set[str]:
+    """The dimension names that several axes have."""
+    names = Counter(dim.dim_param for value in inputs for dim in value.type.tensor_type.shape.dim)
+    return {name for name, count in names.items() if count > 1}
+
+
+def _parameter(value: ValueInfoProto, facts: Facts, unnamed: set[str]) -> Expr:
     def size(dim: TensorShapeProto.Dimension) -> dims.Dim:
         if (fixed := fixed_size(dim)) is not None:
             return fixed
-        name = dimension_name(dim)
+        name = None if dim.dim_param in unnamed else dimension_name(dim)
         symbol = dims.symbol(name) if name and not name.startswith(dims.ANONYMOUS) else facts.sizes.fresh()
         facts.sizes.given.add(str(symbol))
         return symbol

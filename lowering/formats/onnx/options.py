@@ -19,6 +19,7 @@ class OnnxOptions:
     outputs: Sequence[str] | None = None  # the values to compute, in place of the model's outputs
     opset: int | None = None  # at least the model's own
     freeze_initializers: bool = False  # an initializer that is also an input becomes a constant
+    independent_dims: bool = False  # axes of the inputs may differ in size although they have one name
     fold_limit: int = FOLD_LIMIT  # bytes by which folding may grow a constant
     custom_op_library: str | Path | None = None  # loaded into ONNX Runtime to run the model
 

@@ -62,5 +62,7 @@ class Origin:
     defaults: Mapping[str, Stored]  # the inputs that have an initializer
     functions: tuple[Function, ...] = field(repr=False)  # as they were read
     external: bool
+    file_bytes: int  # of the source, with its external data
+    weight_bytes: int  # of the elements of its initializers and Constant nodes, subgraphs included
     typical_sizes: Mapping[str, int]  # of the symbols that have one; for costs and checks only
     metadata: Mapping[str, str] = field(default_factory=dict)  # to add to the model's

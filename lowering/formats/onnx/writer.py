@@ -70,7 +70,7 @@ def write_model(program: Program, function: str | None = None) -> Written:
     is_original = isinstance(origin, Origin) and main is program.functions[0]
     target = origin.target if isinstance(origin, Origin) else Target()
     model = without(origin.header) if is_original else _plain_header(main, target.opset)
-    writer = _Writer(program, target, declarations(main, origin.model if is_original else model))
+    writer = _Writer(program, target, declarations(program, main, origin.model if is_original else model))
     graph = writer.main
     graph.inputs = [_Value(value.name, name=value.name) for value in model.graph.input]
     results = writer.function(main, [[value] for value in graph.inputs], graph)
