@@ -1,5 +1,6 @@
 """An equality-saturation optimizer for tensor programs."""
 
+from eqsat import forks as forks
 from eqsat import ops
 from eqsat.api import compile, load, optimize, parse, run, save
 from eqsat.comparison import compare

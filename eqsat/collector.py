@@ -8,20 +8,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _NEVER = 2**30
-_lock = threading.Lock()
+lock = threading.Lock()
 _saved: list[tuple[int, int, int]] = []  # the caller's thresholds, once for each block that is running
 
 
 @contextmanager
 def young_collections_only() -> Iterator[None]:
     """What survives two collections is mostly the e-graph, which lives until the block ends."""
-    with _lock:
+    with lock:
         _saved.append(_saved[0] if _saved else gc.get_threshold())
         gc.set_threshold(*_saved[0][:2], _NEVER)
     try:
         yield
     finally:
-        with _lock:
+        with lock:
             thresholds = _saved.pop()
             if not _saved:
                 gc.set_threshold(*thresholds)

@@ -15,8 +15,7 @@ from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
-from egglog import bindings
-
+from lowering.egraph.library import new_egraph
 from lowering.egraph.patterns import Index, Pattern
 from lowering.ir.operator import Operator
 
@@ -49,7 +48,7 @@ class Engine:
     """Rows wait in Python until `step`, which loads them from files: far faster than a command for each."""
 
     def __init__(self, patterns: Sequence[Pattern], folder: Path) -> None:
-        self._egglog = bindings.EGraph()
+        self._egglog = new_egraph()
         self._folder = folder
         self._undeclared = {number: pattern for number, pattern in enumerate(patterns) if pattern.joins}
         joined = dict.fromkeys(node.index for pattern in self._undeclared.values() for node in pattern.nodes)
