@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from onnx import TensorShapeProto, TypeProto, checker, defs, helper, numpy_helper, shape_inference
+from onnx import TensorShapeProto, TypeProto, checker, defs, helper, shape_inference
 
 from lowering.errors import TypeCheckError, expect
 from lowering.formats.onnx.sizes import MOST_ELEMENTS, Size, as_elements, is_unwieldy
+from lowering.formats.onnx.tensors import as_tensor
 from lowering.formats.onnx.value_types import fixed_size, read_type, type_proto
 from lowering.formats.onnx.view import View
 from lowering.ir import dims
@@ -37,7 +38,7 @@ def infer(
     operands = {n: x for n, x in zip(node.proto.input, node.inputs, strict=True) if x is not None}
     types = {n: protos.get(x) or type_proto(x.type, name) for n, x in operands.items()}
     small = {n: x for n, x in operands.items() if x.op is CONST and elements(x.type) <= MOST_ELEMENTS}
-    data = {n: numpy_helper.from_array(x.attrs["value"].array()) for n, x in small.items()}
+    data = {n: as_tensor(x.attrs["value"].array()) for n, x in small.items()}
     inferred: dict[str, TypeProto] = {}
     if all(type.WhichOneof("value") for type in types.values()):
         imports = [helper.make_opsetid(schema.domain, node.opset)]

@@ -9,10 +9,11 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, defs, helper, numpy_helper
+from onnx import NodeProto, defs, helper
 
 from lowering.errors import EqsatError
 from lowering.formats.onnx.graphs import STANDARD, describe, without
+from lowering.formats.onnx.tensors import as_tensor
 from lowering.ir import dtypes
 from lowering.ir.dtypes import Array
 
@@ -86,7 +87,7 @@ class _Upgrade:
         return str(self.before[-1].output[0])
 
     def constant(self, array: Array) -> str:
-        return self.add("Constant", value=numpy_helper.from_array(array))
+        return self.add("Constant", value=as_tensor(array))
 
     def require(self, condition: object, cause: str) -> None:
         if not condition:

@@ -8,13 +8,12 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import numpy_helper
 
 from lowering import ops
 from lowering.errors import expect
 from lowering.formats.onnx import names
 from lowering.formats.onnx.calls import Call, Operand, call, constant_of, dtype_of
-from lowering.formats.onnx.tensors import CODES
+from lowering.formats.onnx.tensors import CODES, as_tensor
 from lowering.ir import dims, dtypes
 from lowering.ir.constant import Constant
 from lowering.ir.dims import Shape
@@ -207,7 +206,7 @@ def _filled(node: Expr, opset: int, fill: Operand) -> Operand:
     expect(dims.is_static(node.shape), "the shape must be fixed")
     value = _only_element(fill) if isinstance(fill, Expr) else fill
     if isinstance(value, np.ndarray) and opset >= 9 and node.dtype != "bfloat16":
-        tensor = numpy_helper.from_array(dtypes.convert(value, node.dtype).reshape(1))
+        tensor = as_tensor(dtypes.convert(value, node.dtype).reshape(1))
         return call("ConstantOfShape", _ints(node.shape), dtype=node.dtype, value=tensor)
     return call("Expand", cast(fill, node.dtype), _ints(node.shape))
 

@@ -18,7 +18,9 @@ from lowering.ir.constant import Constant
 from lowering.ir.dtypes import Array
 from lowering.ir.types import TensorType
 
-CODES = {name: int(helper.np_dtype_to_tensor_dtype(dtypes.numpy_dtype(name))) for name in dtypes.DTYPES}
+# ONNX's own conversions from and to NumPy know bfloat16 only from version 1.19 on.
+_ONNX_NAMES = {"float32": "FLOAT", "float64": "DOUBLE"}
+CODES = {name: int(getattr(TensorProto, _ONNX_NAMES.get(name, name.upper()))) for name in dtypes.DTYPES}
 DTYPES = {code: name for name, code in CODES.items()}
 
 
@@ -73,7 +75,7 @@ def as_weight(stored: Stored) -> Weight | None:
         raise EqsatError(f"tensor {header.name!r} of shape {list(shape)} holds {count:g} elements")
     if read is not None:
         return Weight(without(header, listed), lambda: read().view(dtype).reshape(shape))
-    array = numpy_helper.to_array(header)
+    array = numpy_helper.to_array(header).view(dtype)
     return Weight(without(header, listed), lambda: array)
 
 
@@ -88,6 +90,10 @@ def as_stored(constant: Constant) -> Stored:
         math.prod(shape) * dtypes.width(dtype),
         lambda: np.ascontiguousarray(constant.array(), dtypes.numpy_dtype(dtype)).reshape(-1).view(np.uint8),
     )
+
+
+def as_tensor(array: Array) -> TensorProto:
+    return as_stored(Constant.of(array)).whole()
 
 
 def _external(tensor: TensorProto, name: str, folder: Path | None) -> tuple[int, Callable[[], Array]]:
