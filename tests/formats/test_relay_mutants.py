@@ -96,7 +96,12 @@ def is_read(text: str) -> bool:
         assert 1 <= error.column <= len(lines[error.line - 1]) + 1
         return False
     for fused in (False, True):
-        assert without_kernels(eqsat.parse(write_relay(program, fused=fused))) == without_kernels(program)
+        try:
+            written = write_relay(program, fused=fused)
+        except eqsat.EqsatError as error:
+            assert "which Relay text cannot spell" in str(error)
+        else:
+            assert without_kernels(eqsat.parse(written)) == without_kernels(program)
     return True
 
 

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from relay_samples import ATTRIBUTE_NODES, FUSED, SAMPLES, UNKNOWN, without_kernels
+from tvm_syntax import tvm_complaints
 
 import eqsat
 from eqsat import ops
@@ -21,14 +22,17 @@ seeded = settings(derandomize=True, deadline=None, max_examples=60, database=Non
 
 
 def reread(value: object, *, fused: bool = False) -> eqsat.Program:
-    return eqsat.parse(write_relay(as_program(value), fused=fused))
+    """Every text also goes through the checks of TVM's tokenizer."""
+    text = write_relay(as_program(value), fused=fused)
+    assert tvm_complaints(text) == []
+    return eqsat.parse(text)
 
 
 def test_the_plain_form() -> None:
     wide = ops.cast(eqsat.var("x", ("n", 2), "uint8"), "float32")
     assert write_relay(as_program(ops.sum(wide * 0.1, axis=1))).splitlines() == [
         '#[version = "0.0.5"]',
-        "def @main(%x: Tensor[(n, 2), uint8]) -> Tensor[(n), float32] {",
+        "def @main(%x: Tensor[(? /* name=n */, 2), uint8]) -> Tensor[(? /* name=n */), float32] {",
         '  %0 = cast(%x, dtype="float32") /* ty=Tensor[(n, 2), float32] */;',
         "  %1 = multiply(%0, 0.1f /* ty=float32 */) /* ty=Tensor[(n, 2), float32] */;",
         "  sum(%1, axis=[1]) /* ty=Tensor[(n), float32] */",
@@ -91,6 +95,11 @@ def test_a_float_literal_keeps_every_bit(dtype: str, bits: bytes) -> None:
 @given(st.floats(allow_nan=False))
 @example(2.0**63)
 @example(2**63 - 1)
+@example(2**64 - 1)
+@example(-(2**63))
+@example(-1e300)
+@example(5e-324)
+@example(-2.2e-308)
 def test_a_number_in_an_attribute_keeps_every_bit(bound: float) -> None:
     clipped = ops.clip(eqsat.var("x", 1, "float64"), bound, float("inf"))
     assert repr(reread(clipped).function().result.attrs["a_min"]) == repr(clipped.attrs["a_min"])
@@ -106,6 +115,10 @@ def test_a_number_in_an_attribute_keeps_every_bit(bound: float) -> None:
 @example("e\u0301")
 @example("Any")
 @example("inff")
+@example("inffo")
+@example("type")
+@example("a/*b")
+@example("input.1")
 @example("0")
 def test_any_name_stays_a_name(name: str) -> None:
     program = as_program({name: ops.exp(-eqsat.var(name, (name, 2)))})

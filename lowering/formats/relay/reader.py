@@ -112,7 +112,8 @@ class _Reader:
         def item() -> None:
             if cursor.peek().kind == "name" and cursor.peek(1).text == "=":
                 name, _, value = self._raw_attribute().partition("=")
-                attrs[name.strip()] = value.strip()
+                if not value.lstrip().startswith("meta["):  # its entry would not be written with it
+                    attrs[name.strip()] = value.strip()
                 return
             token = cursor.take("local", "a parameter, such as %x")
             if cursor.accept("{"):  # a virtual device
@@ -340,7 +341,9 @@ class _Reader:
         callee = self._function(name, token)
         self._check_arguments(self.signatures[name], arguments, token)
         # The callee's symbols are its own, so the caller knows only the fixed sizes of its result.
-        type = self.types.read(Cursor(syntax.spell_type(callee.result.type, names=False), self.cursor.source))
+        type = self.types.read(
+            Cursor(syntax.spell_type(callee.result.type, syntax.spell_nameless), self.cursor.source)
+        )
         return apply(ops.call, arguments, {"function": name, "type": type})
 
     def _call_operator(self, token: Token, scope: Scope) -> Expr:

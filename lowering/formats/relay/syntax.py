@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 from lowering.errors import suggestion
@@ -21,7 +22,12 @@ _SUFFIXES = {"int16": "i16", "int32": "", "int64": "i64", "float16": "f16", "flo
 
 
 def spell_name(name: str) -> str:
-    return name if re.fullmatch(r"\w+", name) else json.dumps(name)
+    return name if re.fullmatch(r"\w+", name) else _quoted(name)
+
+
+def _quoted(name: str) -> str:
+    """A name may stand in a comment, where a star could end it or open another."""
+    return json.dumps(name).replace("*", "\\u002a")
 
 
 def read_number(cursor: Cursor) -> tuple[Number, str]:
@@ -33,7 +39,7 @@ def read_number(cursor: Cursor) -> tuple[Number, str]:
     digits, letter, bits = match.groups()
     family = {"f": "float", "i": "int", "u": "uint"}[letter or ("i" if digits.isdecimal() else "f")]
     dtype = family + (bits or "32")
-    if dtype not in dtypes.DTYPES or len(digits) > 400 or not (family == "float" or digits.isdecimal()):
+    if dtype not in dtypes.DTYPES or len(digits) > 800 or not (family == "float" or digits.isdecimal()):
         raise cursor.error(f"{token.text[:40]} is not a valid literal", token)
     exact = digits.isdecimal() and (family != "float" or 2**53 < int(digits) <= 2**64)
     return sign * (int(digits) if exact else float(digits)), dtype
@@ -130,22 +136,29 @@ class TypeReader:
         return size
 
 
-def _spell_dimension(dim: Dim, names: bool) -> str:
+def spell_dimension(dim: Dim) -> str:
     if isinstance(dim, int):
         return str(dim)
-    if not names or dim.name is None or dim.name.startswith(dims.ANONYMOUS):
+    if dim.name is None or dim.name.startswith(dims.ANONYMOUS):
         return "?"
-    plain = re.fullmatch(r"(?!Any\Z|(inf|nan)f\d*\Z)[^\W\d]\w*", dim.name)
-    return dim.name if plain else json.dumps(dim.name).replace("*/", "*\\/")
+    return dim.name if re.fullmatch(r"(?!Any\Z|(inf|nan)f\d*\Z)[^\W\d]\w*", dim.name) else _quoted(dim.name)
 
 
-def spell_type(type: Type, *, names: bool = True) -> str:
+def _spell_tensor(type: TensorType) -> str:
+    shape = ", ".join(map(spell_dimension, type.shape))
+    return f"Tensor[({shape}), {type.dtype}]" if shape else type.dtype
+
+
+def spell_nameless(type: TensorType) -> str:
+    return f"Tensor[({', '.join(str(dim) if isinstance(dim, int) else '?' for dim in type.shape)}), {type.dtype}]"
+
+
+def spell_type(type: Type, tensor: Callable[[TensorType], str] = _spell_tensor) -> str:
     if isinstance(type, TupleType):
-        return spell_tuple([spell_type(field, names=names) for field in type.fields])
+        return spell_tuple([spell_type(field, tensor) for field in type.fields])
     if isinstance(type, UnknownType):
         return f"Tensor[?, {type.dtype}]" if type.dtype else "?"
-    shape = ", ".join(_spell_dimension(dim, names) for dim in type.shape)
-    return f"Tensor[({shape}), {type.dtype}]" if shape else type.dtype
+    return tensor(type)
 
 
 def spell_tuple(items: list[str]) -> str:

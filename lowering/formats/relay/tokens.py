@@ -16,6 +16,7 @@ STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _TOKEN = re.compile(
     rf"""\s*+(?:
       (?P<type_comment>/\*\s*ty=.*?\*/)
+    | (?P<true_name>/\*\ name=(?:[%@]?(?:\w+|{STRING}))\ \*/)
     | (?P<comment>/\*.*?\*/ | //[^\n]* | \#(?!\[)[^\n]*)
     | (?P<metadata>\#\[metadata\])
     | (?P<header>\#\[version[^\]\n]*\])
@@ -86,11 +87,21 @@ class Cursor:
                 raise self.error(f"the program has more than the limit of {MAX_TOKENS:,} tokens", token)
             if kind == "type_comment":
                 self.type_comments.setdefault(len(self.tokens), token)
+            elif kind == "true_name":
+                self._rename(token)
             elif kind in ("metadata", "end"):
                 self.tokens.append(token._replace(kind="end"))
                 break
             elif kind not in ("comment", "header"):
                 self.tokens.append(token)
+
+    def _rename(self, comment: Token) -> None:
+        """`%a_0 /* name=%"a:0" */` and `? /* name=n */` hold names that TVM cannot parse. Elsewhere it is a comment."""
+        name, last = comment.text[len("/* name=") : -len(" */")], self.tokens[-1] if self.tokens else comment
+        if last.kind in ("local", "global") and name[0] == last.text[0]:
+            self.tokens[-1] = last._replace(text=name)
+        elif last.text == "?" and name[0] not in "%@":
+            self.tokens[-1] = last._replace(kind="string" if name[0] == '"' else "name", text=name)
 
     def peek(self, ahead: int = 0) -> Token:
         return self.tokens[min(self.index + ahead, len(self.tokens) - 1)]
