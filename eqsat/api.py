@@ -15,7 +15,7 @@ from typing import Any
 from eqsat.backends import numpy as reference
 from eqsat.optimizer import Result, optimize_program
 from eqsat.options import Options, checked_options
-from lowering import files
+from lowering import external_data, files
 from lowering.errors import EqsatError, suggestion
 from lowering.formats import onnx
 from lowering.formats.relay import read_relay, write_relay
@@ -24,16 +24,16 @@ from lowering.ir.program import Program, as_program
 
 BACKENDS = ("numpy", "tvm", "onnxruntime")
 _ONNX_OPTIONS = tuple(field.name for field in dataclasses.fields(onnx.OnnxOptions))
+# `onnx.load` reads these as text, and ONNX Runtime reads the last as its own format.
+_OTHER_ONNX_FORMS = (
+    ".json", ".onnxjson", ".onnxtxt", ".onnxtext", ".txtpb", ".textproto", ".prototxt", ".pbtxt", ".ort",
+)  # fmt: skip
 
 
 def _path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise EqsatError(f"expected a path, not {type(path).__name__}")
     return Path(path)
-
-
-def _is_onnx_file(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx"
 
 
 def program_of(value: Any) -> Program:
@@ -65,20 +65,35 @@ def parse(text: str) -> Program:
 
 
 def load(path: str | os.PathLike[str]) -> Program:
-    """A program from a file: an ONNX model if its name ends in .onnx, and otherwise Relay text."""
+    """A program from a file: an ONNX model if its name or its content says so, and otherwise Relay text."""
     file = _path(path)
-    return onnx.read_onnx(file) if _is_onnx_file(file) else read_relay(files.read_text(file), str(file))
+    with files.os_errors("read", file):
+        is_model = file.suffix.lower() == ".onnx" or external_data.is_model(file)
+    return onnx.read_onnx(file) if is_model else read_relay(files.read_text(file), str(file))
+
+
+def saves_as_onnx(program: Program, file: Path, *, fused: bool) -> bool:
+    """`.onnx` and `.relay` name a format; any other name keeps the program's own. Refuses what `save` would."""
+    files.expect_writable(file, onnx.source_file(program))
+    suffix = file.suffix.lower()
+    if suffix == ".relay" or str(file) == "-" or not (suffix == ".onnx" or onnx.is_onnx(program)):
+        return False
+    if fused:
+        raise EqsatError(f"cannot write {file} fused: only Relay text (.relay) has a form for kernels")
+    if suffix in _OTHER_ONNX_FORMS:
+        raise EqsatError(
+            f"cannot write {file}: ONNX's tools take {suffix} for another form of model; use .onnx or .relay"
+        )
+    return True
 
 
 def save(program: Any, path: str | os.PathLike[str], *, fused: bool = False) -> None:
     """Replaces the file atomically. With `fused`, Relay text has each kernel as a Primitive function."""
-    file = _path(path)
-    if not _is_onnx_file(file):
-        files.write_text(file, write_relay(program_of(program), fused=fused))
-    elif fused:
-        raise EqsatError(f"cannot write {file} fused: only Relay text has a form for kernels")
+    file, saved = _path(path), program_of(program)
+    if saves_as_onnx(saved, file, fused=fused):
+        onnx.save_onnx(saved, file)
     else:
-        onnx.save_onnx(program_of(program), file)
+        files.write_text(file, write_relay(saved, fused=fused))
 
 
 def optimize(program: Any, **options: Any) -> Result:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
@@ -26,6 +24,7 @@ from lowering.ir.operator import Trait
 from lowering.ir.program import Function
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType
+from lowering.scratch import scratch_folder
 
 Match = tuple[int, ...]  # a pattern's number, a term for each of its nodes, and positions
 SATURATED = "saturated"
@@ -57,8 +56,8 @@ def saturate(
     ordered = sorted(rules, key=lambda rule: not rule.exact or rule.unspecified)
     patterns = [(rule, pattern) for rule in ordered for pattern in rule.patterns]
     with (
-        tempfile.TemporaryDirectory(prefix="eqsat-") as folder,
-        closing(Engine([pattern for _, pattern in patterns], Path(folder))) as engine,
+        scratch_folder() as folder,
+        closing(Engine([pattern for _, pattern in patterns], folder)) as engine,
         np.errstate(all="ignore"),  # guards compute with constants that may overflow, and check the result
     ):
         return _Search(EGraph(function, engine, context), patterns).run(budget, progress)

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import re
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from lowering import external_data
 from lowering.errors import EqsatError, ParseError
+from lowering.external_data import entry, real
 from lowering.limits import MAX_TEXT_BYTES
+from lowering.scratch import cleaning_up
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 _BINARY = bytes(8)  # a null character, wherever it starts and in any of the encodings
 
 
@@ -46,19 +42,19 @@ def read_stream(stream: BinaryIO, source: str, size: int = 0) -> str:
     data = bytearray()
     while max(size, len(data)) <= MAX_TEXT_BYTES and (chunk := stream.read(1 << 20)):
         data += chunk
+        if external_data.MODEL_START.match(data):
+            raise EqsatError(
+                f"{source} is an ONNX model, which is read only as a model and from a regular file"
+            )
         if _BINARY in chunk:
-            raise ParseError(source, 1, 1, "this is not Relay text; an ONNX model's name must end in .onnx")
+            raise ParseError(source, 1, 1, "this is not Relay text, nor an ONNX model")
     if max(size, len(data)) > MAX_TEXT_BYTES:
         raise EqsatError(f"{source} is larger than the limit of {MAX_TEXT_BYTES >> 20:,} MiB for text")
     return decoded(data, source)
 
 
 def decoded(data: bytes | bytearray, source: str) -> str:
-    """UTF-8, or what a byte-order mark or the zero bytes of ASCII in UTF-16 show it to be."""
-    unmarked = {(True, False): "utf-16-be", (False, True): "utf-16-le"}.get(
-        (data[:1] == b"\0", data[1:2] == b"\0")
-    )
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), unmarked or "utf-8")
+    encoding = json.detect_encoding(data)
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -72,28 +68,45 @@ def decoded(data: bytes | bytearray, source: str) -> str:
         ) from None
 
 
-def expect_writable(path: Path) -> None:
-    """Finds the usual mistakes before the work, and before one output is written without another."""
-    if os.path.isdir(path):
-        raise EqsatError(f"cannot write {path}: it is a folder")
-    if not os.path.isdir(os.path.dirname(os.path.realpath(path))):
-        raise EqsatError(f"cannot write {path}: its folder does not exist")
+def is_stream(path: Path) -> bool:
+    """A pipe or a device, which cannot be replaced."""
+    return path.exists() and not path.is_file() and not path.is_dir()
+
+
+def destination(path: Path, *, follow: bool = True) -> Path:
+    """What writing replaces. Never a blob of Hugging Face's cache: its name is its hash, and others link to it."""
+    target = real(path)
+    return target if follow and "blobs" not in target.parts[-3:-1] else entry(path)
+
+
+def expect_writable(path: Path, source: Path | None = None) -> None:
+    """Finds mistakes before the work, and before one output is written without another. `source` is the input."""
+    with os_errors("write", path):
+        target = destination(path)
+        if target.is_dir():
+            raise EqsatError(f"cannot write {path}: it is a folder")
+        if is_stream(path):
+            return
+        if not target.parent.is_dir():
+            raise EqsatError(f"cannot write {path}: its folder does not exist")
+        with suppress(PermissionError):  # a file can be replaced that cannot be read
+            folder = target.parent if external_data.may_be_weights(path) else None
+            if owner := external_data.owners(folder, source, target).get(real(path)):
+                raise EqsatError(f"cannot write {path}: {owner} keeps its weights there; choose another name")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, *, follow: bool = True) -> Iterator[BinaryIO]:
     """A stream whose content takes the file's place once the block ends without an error."""
+    expect_writable(path)
     with os_errors("write", path):
-        # A pipe or a device cannot be replaced.
-        if path.exists() and not path.is_file() and not path.is_dir():
+        if is_stream(path):
             with path.open("wb") as stream:
                 yield stream
             return
-        target = Path(os.path.realpath(path))
-        if target.is_dir():
-            raise EqsatError(f"cannot write {path}: it is a folder")
+        target = destination(path, follow=follow)
         scratch = target.with_name(f".eqsat-{secrets.token_hex(6)}.tmp")
-        try:
+        with cleaning_up(scratch.unlink):
             with scratch.open("xb") as stream:
                 yield stream
                 stream.flush()
@@ -101,8 +114,6 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             if target.exists():
                 shutil.copymode(target, scratch)
             scratch.replace(target)
-        finally:
-            scratch.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from lowering.formats.onnx.runtime import Session
 from lowering.formats.onnx.writer import write_model
 from lowering.ir.dtypes import Array
 from lowering.ir.program import Program
+from lowering.scratch import scratch_folder
 
 _LARGEST_INLINE = 1 << 26  # bytes of weights; ONNX Runtime maps external data where it would copy inline data
 
@@ -43,7 +43,7 @@ def compile_program(
 def open_session(
     written: Written, *, optimized: bool = True, threads: int | None = None, library: str | Path | None = None
 ) -> Session:
-    with tempfile.TemporaryDirectory(prefix="eqsat-", ignore_cleanup_errors=True) as folder:
-        path = Path(folder, "model.onnx")
+    with scratch_folder() as folder:
+        path = folder / "model.onnx"
         save_model(written, path, external=sum(s.size for s in written.initializers) > _LARGEST_INLINE)
         return Session(path, optimized=optimized, threads=threads, library=library)

@@ -77,7 +77,7 @@ def main(arguments: list[str] | None = None) -> None:
             sys.exit(BROKEN_PIPE)
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
     except Stopped as stop:
-        os._exit(stop.status)  # freeing a large e-graph takes seconds
+        stop.exit()
 
 
 def _use_utf8() -> None:

@@ -22,7 +22,9 @@ from lowering.limits import MAX_RUN_BYTES
 STANDARD_STREAM = "-"
 ProgramFile = Annotated[
     Path,
-    typer.Argument(metavar="FILE", help="A .relay or .onnx file, or - for Relay text on standard input."),
+    typer.Argument(
+        metavar="FILE", help="An ONNX model or Relay text, or - for Relay text on standard input."
+    ),
 ]
 
 

@@ -7,22 +7,36 @@ import signal
 import socket
 import threading
 import time
+from contextlib import suppress
 from types import FrameType
+from typing import NoReturn
 
-GRACE_SECONDS = 1.0  # for the main thread to unwind and remove its scratch files
+from lowering.scratch import clean_up_now
+
+GRACE_SECONDS = 1.0  # for the main thread to unwind
 _SHOW_CURSOR = b"\x1b[?25h\n"  # the progress line hides it
+# What a terminal, a job scheduler or a resource limit sends to end a process. Windows has only the first two.
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGALRM", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+_SIGNALS = [number for number in signal.Signals if number.name in _NAMES]
 
 
 def stop_on_signals() -> None:
-    """Makes Ctrl-C and SIGTERM end this process, whatever its main thread is in the middle of."""
+    """Makes each of those end this process, whatever its main thread is in the middle of."""
+    # One that is ignored, as under nohup or in a background job, stays so.
+    caught = [n for n in _SIGNALS if signal.getsignal(n) in (signal.SIG_DFL, signal.default_int_handler)]
+
+    def unwind(number: int, frame: FrameType | None) -> None:
+        for each in caught:  # a closing terminal sends two, and the second must not cut the cleaning short
+            signal.signal(each, lambda number, frame: None)
+        raise Stopped(number)
+
     # The interpreter writes each signal's number to this socket at once, from C.
     receiver, sender = socket.socketpair()
     sender.setblocking(False)
     signal.set_wakeup_fd(sender.detach(), warn_on_full_buffer=False)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as a shell asks of a background job
-            signal.signal(number, _unwind)
-    threading.Thread(target=_watch, args=(receiver,), daemon=True).start()
+    for number in caught:
+        signal.signal(number, unwind)
+    threading.Thread(target=_watch, args=(receiver, caught), daemon=True).start()
 
 
 class Stopped(BaseException):
@@ -31,15 +45,17 @@ class Stopped(BaseException):
     def __init__(self, number: int) -> None:
         self.status = 128 + number
 
+    def exit(self) -> NoReturn:
+        """At once, since freeing a large e-graph takes seconds."""
+        clean_up_now()
+        os._exit(self.status)
 
-def _unwind(number: int, frame: FrameType | None) -> None:
-    raise Stopped(number)
 
-
-def _watch(receiver: socket.socket) -> None:
-    while (number := receiver.recv(1)[0]) not in (signal.SIGINT, signal.SIGTERM):
+def _watch(receiver: socket.socket, caught: list[signal.Signals]) -> None:
+    while (number := receiver.recv(1)[0]) not in caught:
         pass
     time.sleep(GRACE_SECONDS)
     if os.isatty(2):
-        os.write(2, _SHOW_CURSOR)
-    os._exit(Stopped(number).status)
+        with suppress(OSError):  # the terminal may be going
+            os.write(2, _SHOW_CURSOR)
+    Stopped(number).exit()

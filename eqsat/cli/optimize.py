@@ -22,6 +22,7 @@ from eqsat.report_files import report_text
 from eqsat.requirements import with_mode
 from lowering import files
 from lowering.errors import EqsatError
+from lowering.external_data import is_data_name
 from lowering.formats import onnx
 from lowering.formats.relay import write_relay
 from lowering.ir.program import Program
@@ -64,6 +65,7 @@ def optimize(
     arrays = None if inputs is None else read_arrays(inputs)
     with display.progress() as progress:
         program, checked = api.prepared(read_program(file), options)
+        _expect_room(program, target, report, fused=fused)
         result = optimize_program(program, checked, progress)
         check = check or arrays is not None
         if check:
@@ -90,6 +92,17 @@ def optimize(
         sys.stdout.write(write_relay(result.program, fused=fused))
     for path in written:
         out.print(f"wrote {path}")
+
+
+def _expect_room(program: Program, target: Path | None, report: Path | None, *, fused: bool) -> None:
+    """What can be said of the outputs' names once the input is known."""
+    is_model = target is not None and api.saves_as_onnx(program, target, fused=fused)
+    if report is not None:
+        files.expect_writable(report, onnx.source_file(program))
+        if target is not None and is_model and is_data_name(files.destination(report), target):
+            raise EqsatError(
+                f"the report cannot go to {report}, a name that is kept for the weights of {target}"
+            )
 
 
 def _differences(

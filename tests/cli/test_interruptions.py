@@ -17,6 +17,7 @@ pytestmark = pytest.mark.skipif(
 STUCK = """
 import hashlib, os, signal, time
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 def stuck(*arguments, **keywords):
     print("stuck", flush=True)
     {wait}
@@ -24,9 +25,10 @@ def stuck(*arguments, **keywords):
 """
 WHILE_WRITING = STUCK.format(target="os.fsync", wait="time.sleep(600)")
 # Like egglog and HiGHS, this call does not come back to the interpreter for a signal.
-IN_NATIVE_CODE = "import highspy" + STUCK.format(
-    target="highspy.Highs.run", wait="hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)"
-)
+_NATIVE = "hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)"
+IN_NATIVE_CODE = "import highspy" + STUCK.format(target="highspy.Highs.run", wait=_NATIVE)
+ON_A_SLOW_DISK = STUCK.format(target="os.fsync", wait=_NATIVE)
+WHILE_LOADING = "import onnxruntime" + STUCK.format(target="onnxruntime.InferenceSession", wait=_NATIVE)
 
 
 @pytest.mark.parametrize(
@@ -35,6 +37,7 @@ IN_NATIVE_CODE = "import highspy" + STUCK.format(
         pytest.param(IN_NATIVE_CODE, "SIGINT", 130, id="Ctrl-C in native code"),
         pytest.param(WHILE_WRITING, "SIGINT", 130, id="Ctrl-C while writing"),
         pytest.param(WHILE_WRITING, "SIGTERM", 143, id="terminated while writing"),
+        pytest.param(ON_A_SLOW_DISK, "SIGHUP", 129, id="hung up on a slow disk"),
         pytest.param(WHILE_WRITING, "SIGKILL", -9, id="killed while writing"),
     ],
 )
@@ -49,6 +52,19 @@ def test_a_signal_stops_the_command(prelude: str, name: str, status: int, tmp_pa
     assert "Traceback" not in outcome.err
     assert output.read_text() == "old"
     assert name == "SIGKILL" or sorted(tmp_path.iterdir()) == [source, output]
+
+
+def test_a_signal_leaves_no_temporary_folder(tmp_path: Path) -> None:
+    source, temporary = saved(tmp_path), tmp_path / "temporary"
+    temporary.mkdir()
+    environment = {**os.environ, "TMPDIR": str(temporary)}
+    child = process(WHILE_LOADING, "run", source, "--backend", "onnxruntime", env=environment)
+    assert child.stdout is not None
+    assert "stuck\n" in child.stdout
+    assert list(temporary.glob("eqsat-*/model.onnx"))
+    child.send_signal(signal.SIGUSR1)
+    assert finished(child).status == 128 + signal.SIGUSR1
+    assert not list(temporary.glob("eqsat-*"))
 
 
 def test_no_room_for_the_report_leaves_both_old_files(tmp_path: Path) -> None:
@@ -80,4 +96,4 @@ def test_output_is_utf8_in_any_locale(tmp_path: Path) -> None:
     path = saved(tmp_path, "fn (%\u03c0: int8) { -%\u03c0 }")
     status, out, _ = finished(process("", "optimize", path, env={**os.environ, "PYTHONIOENCODING": "ascii"}))
     assert status == 0
-    assert "negative(%\u03c0)" in out
+    assert "name=%\u03c0" in out

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial, reduce
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +19,7 @@ from lowering.formats.onnx import to_model
 from lowering.ir import dims
 from lowering.ir.expr import Expr, const, var
 from lowering.ir.program import Program, as_program
+from lowering.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -37,9 +36,9 @@ def saved_graph(model: ModelProto) -> ModelProto:
     import onnx
     import onnxruntime  # type: ignore[import-untyped, unused-ignore]
 
-    with tempfile.TemporaryDirectory(prefix="eqsat-") as folder:
+    with scratch_folder() as folder:
         options = onnxruntime.SessionOptions()
-        options.optimized_model_filepath = str(Path(folder, "saved.onnx"))
+        options.optimized_model_filepath = str(folder / "saved.onnx")
         options.log_severity_level = 4
         onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         return onnx.load(options.optimized_model_filepath)

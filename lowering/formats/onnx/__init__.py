@@ -22,6 +22,7 @@ __all__ = [
     "read_onnx",
     "reread",
     "save_onnx",
+    "source_file",
     "to_model",
     "with_promises",
 ]
@@ -70,7 +71,12 @@ def save_onnx(program: Program, path: Path | str) -> None:
     from lowering.formats.onnx.files import save_model
     from lowering.formats.onnx.writer import write_model
 
-    save_model(write_model(program), Path(path), external=is_onnx(program) and program.origin.external)
+    external = is_onnx(program) and program.origin.external
+    save_model(write_model(program), Path(path), external=external, source=source_file(program))
+
+
+def source_file(program: Program) -> Path | None:
+    return program.origin.path if isinstance(program.origin, Origin) else None
 
 
 def node_counts(program: Program) -> tuple[int, int]:

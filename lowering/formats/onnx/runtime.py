@@ -15,7 +15,7 @@ from onnx import NodeProto, helper
 
 from lowering.errors import EqsatError
 from lowering.formats.onnx import opsets
-from lowering.formats.onnx.tensors import CODES
+from lowering.formats.onnx.tensors import CODES, past_links
 from lowering.ir.dtypes import Array
 
 PROVIDER = "CPUExecutionProvider"
@@ -45,7 +45,8 @@ class Session:
     ) -> None:
         """`folder` holds the external data of a model that is given as bytes."""
         options = onnxruntime.SessionOptions()
-        if folder is not None:
+        if folder is not None and isinstance(model, bytes):
+            model, folder = past_links(model, folder)
             options.add_session_config_entry(
                 "session.model_external_initializers_file_folder_path", str(folder)
             )

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from lowering.errors import EqsatError
-from lowering.formats.onnx.graphs import without
+from lowering.external_data import entry, is_blob, real
+from lowering.formats.onnx.graphs import held_tensors, without
 from lowering.ir import dtypes
 from lowering.ir.constant import Constant
 from lowering.ir.dtypes import Array
@@ -97,14 +98,13 @@ def as_tensor(array: Array) -> TensorProto:
 
 
 def _external(tensor: TensorProto, name: str, folder: Path | None) -> tuple[int, Callable[[], Array]]:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
+    entries = {item.key: item.value for item in tensor.external_data}
     location = entries.get("location", "")
     place = f"the external data of tensor {name!r}, {location!r},"
     if folder is None:
         raise EqsatError(f"{place} is not loaded; pass the model's path in place of the ModelProto")
-    if "\0" in location or Path(location).is_absolute() or not _inside(folder, location):
+    if (path := data_path(folder, location)) is None:
         raise EqsatError(f"{place} lies outside the model's folder")
-    path = folder / location
     if not path.is_file():
         raise EqsatError(f"{place} is missing")
     before = _identity(path)
@@ -132,9 +132,38 @@ def _expected_size(tensor: TensorProto, rest: int) -> int:
     return math.prod(tensor.dims) * dtypes.width(DTYPES[tensor.data_type]) if known else rest
 
 
-def _inside(folder: Path, location: str) -> bool:
-    """Links are followed, so that one cannot lead out either."""
-    return Path(os.path.realpath(folder / location)).is_relative_to(folder.resolve())
+def data_path(folder: Path, location: str) -> Path | None:
+    """None if it leaves the folder. A link may do so only for a blob of the cache that the folder is in."""
+    if "\0" in location or Path(location).is_absolute():
+        return None
+    folder = real(folder)
+    link, file = entry(folder / location), real(folder / location)
+    return (
+        file
+        if file.is_relative_to(folder) or (link.is_relative_to(folder) and is_blob(file, folder))
+        else None
+    )
+
+
+def past_links(serialized: bytes, folder: Path) -> tuple[bytes, Path]:
+    """The model with each location leading straight to its file, and the folder that they now start from.
+
+    ONNX Runtime refuses a link that leaves the folder, as those in Hugging Face's cache do.
+    """
+    if "snapshots" not in real(folder).parts:
+        return serialized, folder
+    model = ModelProto.FromString(serialized)
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    locations = [
+        (item, file)
+        for tensor in (*model.graph.initializer, *held_tensors(nodes))
+        for item in tensor.external_data
+        if item.key == "location" and (file := data_path(folder, item.value))
+    ]
+    start = Path(os.path.commonpath([real(folder), *(file for _, file in locations)]))
+    for item, file in locations:
+        item.value = file.relative_to(start).as_posix()
+    return model.SerializeToString(), start
 
 
 def _identity(path: Path) -> tuple[int, int, int]:
