@@ -54,9 +54,12 @@ def cases() -> Iterator[Case]:
         tensors = {value.name for value in test.model.graph.input if value.type.HasField("tensor_type")}
         frozen = without(test.model)
         frozen.ir_version = max(frozen.ir_version, 4)
-        frozen.graph.initializer.extend(
-            numpy_helper.from_array(np.asarray(feed[n]), n) for n in sorted(tensors)
-        )
+        try:
+            frozen.graph.initializer.extend(
+                numpy_helper.from_array(np.asarray(feed[n]), n) for n in sorted(tensors)
+            )
+        except ValueError:  # ONNX 1.18 cannot store an odd number of 4-bit elements
+            continue
         del frozen.graph.input[:]
         frozen.graph.input.extend(value for value in test.model.graph.input if value.name not in tensors)
         yield Case(f"{test.name}/frozen", frozen, {n: v for n, v in feed.items() if n not in tensors})

@@ -1,3 +1,32 @@
+import importlib.util
+import sys
+from importlib import metadata
+
+import pytest
+
+# Without TVM installed, the folder tests/tvm would be imported in its place.
+if importlib.util.find_spec("tvm").origin is None:
+    sys.modules["tvm"] = None
+
+# Tests of what ONNX Runtime itself does, which its lowest supported version does otherwise.
+_NEEDS_RECENT_RUNTIME = {
+    "float_to_int_to_bool_keeps_truncation": "it merges the two casts, also in the original",
+    "onnx_runtime_saves[gated]": "it has fewer blocked kernels",
+    "onnx_runtime_saves[hard swish]": "it has fewer blocked kernels",
+    "onnx_runtime_saves[silu]": "it has fewer blocked kernels",
+}
+_RECENT_RUNTIME = (1, 32)
+
+
+def pytest_collection_modifyitems(items):
+    version = metadata.version("onnxruntime")
+    if tuple(map(int, version.split(".")[:2])) < _RECENT_RUNTIME:
+        for item in items:
+            for name, reason in _NEEDS_RECENT_RUNTIME.items():
+                if name in item.name:
+                    item.add_marker(pytest.mark.xfail(reason=f"ONNX Runtime {version}: {reason}"))
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--update", action="store_true", help="rewrite the expectations of the rules' file tests"

@@ -15,6 +15,9 @@ from lowering.formats.onnx.runtime import Session
 def parsed(graph, opset=17, *, ir=8, imports="", **weights):
     """`graph` is ONNX's text syntax from the inputs on. A weight is an array, or a shape to fill."""
     model = onnx.parser.parse_model(f'<ir_version: {ir}, opset_import: ["": {opset}{imports}]> g {graph}')
+    for dim in (dim for value in model.graph.input for dim in value.type.tensor_type.shape.dim):
+        if dim.dim_param == "QUESTION_MARK":  # the parser of ONNX 1.18 takes no quoted names
+            dim.dim_param = "?"
     rng = np.random.default_rng(0)
     for name, value in weights.items():
         array = rng.uniform(0.5, 1.5, value).astype(np.float32) if isinstance(value, tuple) else value

@@ -29,7 +29,7 @@ CASES = {
         ["Shape", "Gather", "Reshape"],
     ),
     "question_marks_are_different_sizes": (
-        parsed("""(float["?","?"] x) => (bool y) <int64 i={0}, int64 j={1}>
+        parsed("""(float[QUESTION_MARK,QUESTION_MARK] x) => (bool y) <int64 i={0}, int64 j={1}>
             {d=Shape(x) p=Gather(d,i) q=Gather(d,j) y=Equal(p,q)}"""),
         ["Shape", "Gather", "Gather", "Equal"],
     ),

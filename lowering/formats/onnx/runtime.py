@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -61,12 +62,16 @@ class Session:
                 options.register_custom_ops_library(str(Path(library).absolute()))
         with _reporting("load the model"):
             self._session = onnxruntime.InferenceSession(model, options, [PROVIDER], enable_fallback=False)
+        self._outputs = [value.name for value in self._session.get_outputs()]
         self._quiet = onnxruntime.RunOptions()
         self._quiet.log_severity_level = _FATAL_ONLY
 
     def run(self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None) -> list[Any]:
         with _reporting("run the model"):
-            return list(self._session.run(outputs, dict(inputs), self._quiet))
+            names = outputs or self._outputs
+            results = zip(names, self._session.run(names, dict(inputs), self._quiet), strict=True)
+            # For an output that is an input, version 1.22 gives the input's memory without keeping it alive.
+            return [copy.deepcopy(result) if name in inputs else result for name, result in results]
 
 
 def run_node(serialized: bytes, opset: int, operands: Sequence[Array]) -> list[Any]:
