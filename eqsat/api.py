@@ -79,7 +79,7 @@ def saves_as_onnx(program: Program, file: Path, *, fused: bool) -> bool:
     if suffix == ".relay" or str(file) == "-" or not (suffix == ".onnx" or onnx.is_onnx(program)):
         return False
     if fused:
-        raise EqsatError(f"cannot write {file} fused: only Relay text (.relay) has a form for kernels")
+        raise EqsatError(f"cannot write {file} fused: only Relay text has a form for kernels; use .relay")
     if suffix in _OTHER_ONNX_FORMS:
         raise EqsatError(
             f"cannot write {file}: ONNX's tools take {suffix} for another form of model; use .onnx or .relay"
