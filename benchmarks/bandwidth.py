@@ -11,7 +11,7 @@ import numpy as np
 import eqsat
 from benchmarks.plans import Bench, check, pooled
 from eqsat import Expr, ops, var
-from eqsat.comparison.clock import timing_inputs
+from eqsat.check import runnable_inputs
 from lowering.ir.program import as_program
 
 ELEMENTS = 24_000_000
@@ -47,7 +47,7 @@ def measured(bench: Bench, elements: int = ELEMENTS) -> list[dict[str, Any]]:
     references = list(subjects)
     for name, expression in _kernels(elements).items():
         program, result = as_program(expression), eqsat.optimize(expression)
-        inputs = timing_inputs(program, None, {})
+        inputs = runnable_inputs(program)
         subjects[name] = partial(eqsat.compile(result.program, "tvm", threads=bench.threads), inputs)
         traffic[name] = result.report.after.traffic
         check(program, {name: result.program}, {name: subjects[name]}, inputs)

@@ -18,7 +18,8 @@ import onnx
 from onnx import ModelProto, TensorProto, numpy_helper
 
 import eqsat
-from eqsat.onnx_check.comparison import Results, differences, flattened
+from eqsat.check.onnx_runners import flattened
+from eqsat.check.tolerance import Results, judge
 from lowering.errors import EqsatError
 from lowering.formats.onnx import OnnxOptions, read_onnx, to_model
 from lowering.formats.onnx.graphs import all_nodes, without
@@ -78,7 +79,7 @@ def faults(case: Case, opset: int | None = None) -> list[str] | None:
     actual = case.run(model)
     if any(node.op_type.startswith(("Random", "Bernoulli")) for node in all_nodes(model.graph.node)):
         expected, actual = ({name: np.zeros_like(a) for name, a in r.items()} for r in (expected, actual))
-    return differences(expected, actual) + _wrong_types(program, case.model, expected)
+    return [*judge(actual, expected).faults, *_wrong_types(program, case.model, expected)]
 
 
 def _wrong_types(program: Program, model: ModelProto, results: Results) -> list[str]:

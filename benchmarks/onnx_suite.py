@@ -14,7 +14,7 @@ import eqsat
 from benchmarks.onnx_models import Model
 from benchmarks.onnx_tools import EQSAT, ORIGINAL, THREADED, optimized
 from benchmarks.plans import WrongResult, pooled
-from eqsat.onnx_check import verify_models
+from eqsat.check import compare_programs
 from eqsat.timing import Timer
 from lowering.errors import EqsatError
 from lowering.formats.onnx.graphs import count_nodes
@@ -65,7 +65,7 @@ def _check(model: Model, path: Path, *, strictly: bool) -> None:
             raise WrongResult(f"the result is not valid: {error}") from None
     original, result = eqsat.load(model.path()), eqsat.load(path)
     for other_size in (False, True) if strictly else (False,):
-        if found := verify_models(original, result, inputs=model.feed(other_size=other_size)).differences:
+        if found := compare_programs(original, result, inputs=model.feed(other_size=other_size)).differences:
             raise WrongResult(f"the result is wrong: {'; '.join(found)}")
 
 

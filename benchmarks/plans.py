@@ -10,9 +10,12 @@ from typing import Any
 import eqsat
 from benchmarks.tvm_baseline import tvm_pipeline_plan
 from benchmarks.workloads import Workload
-from eqsat.check import check_programs, differences
+from eqsat.check import compare_programs, runnable_inputs
+from eqsat.check.expectation import Expectation, Variants
+from eqsat.check.runners import reference_runners
+from eqsat.check.tolerance import numbered
 from eqsat.comparison import compare
-from eqsat.comparison.clock import backend_of, timing_inputs
+from eqsat.comparison.clock import backend_of
 from eqsat.comparison.plans import representatives
 from eqsat.cost import model_names
 from eqsat.cost.machine import Machine
@@ -26,7 +29,6 @@ from lowering.ir.program import Program
 
 DEFAULT, UNFUSED, TVM, CALIBRATED = "default", "unfused", "tvm", "calibrated"
 BUILDS = 5
-_PIECE = 1 << 14
 _MOSTLY = 0.75  # of a memory-bound plan's predicted time is in kernels that wait for memory
 
 
@@ -71,7 +73,7 @@ def measured(workload: Workload, bench: Bench) -> dict[str, Any]:
     program = workload.build()
     plans = plans_of(program, bench.machine)
     first = representatives(plans, by_kernels=not is_onnx(program))
-    inputs = timing_inputs(program, None, {})
+    inputs = runnable_inputs(program)
 
     def built(name: str) -> Callable[[], list[Array]]:
         return partial(eqsat.compile(plans[name], backend_of(program), threads=bench.threads), inputs)
@@ -121,29 +123,15 @@ def check(
     inputs: Mapping[str, Any],
 ) -> None:
     """What is about to be timed, on the inputs that it is timed on, against the reference."""
-    wanted = [] if is_onnx(program) else eqsat.run(program, inputs)
-    for name, subject in subjects.items():
-        if is_onnx(program):
-            from eqsat.onnx_check import check_models  # imports ONNX Runtime
-
-            found = check_models(program, plans[name], inputs=inputs)
-        elif found := _differences(subject(), wanted):
-            # A later round or comparison may amplify rounding; only the reference can tell if that is all.
-            found = _differences(subject(), eqsat.run(plans[name], inputs))
-            found = found or check_programs(program, plans[name], inputs=inputs)
-        if found:
-            raise WrongResult(f"the {name} plan is wrong: {'; '.join(found)}")
-
-
-def _differences(got: Sequence[Array], wanted: Sequence[Array]) -> list[str]:
-    """Whole arrays are compared only to describe a fault; pieces that fit in the cache are much quicker."""
-    alike = [(x.shape, x.dtype) for x in got] == [(x.shape, x.dtype) for x in wanted]
-    if alike and all(map(_close, got, wanted)):
-        return []
-    return differences(got, wanted, exact=False)
-
-
-def _close(got: Array, wanted: Array) -> bool:
-    a, b = got.reshape(-1), wanted.reshape(-1)
-    pieces = ((a[at : at + _PIECE], b[at : at + _PIECE]) for at in range(0, a.size, _PIECE))
-    return all(x.tobytes() == y.tobytes() or not differences([x], [y], exact=False) for x, y in pieces)
+    if is_onnx(program):
+        found = {
+            name: compare_programs(program, plans[name], inputs=inputs, rewritten=True).differences
+            for name in subjects
+        }
+    else:
+        variants = Variants(reference_runners(program, program, program.function().name))
+        expected = Expectation(variants, inputs, numbered(eqsat.run(program, inputs)))
+        found = {name: expected.judge(numbered(subject())).faults for name, subject in subjects.items()}
+    for name, faults in found.items():
+        if faults:
+            raise WrongResult(f"the {name} plan is wrong: {'; '.join(faults)}")

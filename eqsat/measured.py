@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from eqsat.backends.onnxruntime import open_session
-from eqsat.comparison.clock import timing_inputs
+from eqsat.check import runnable_inputs
 from eqsat.comparison.plans import representatives
 from eqsat.cost import cost_model
 from eqsat.cost.onnxruntime import OnnxRuntime
@@ -67,7 +67,7 @@ def _unchanged(chosen: Mapping[str, Chosen]) -> dict[str, Chosen]:
 
 
 def _timed(original: Program, candidates: Mapping[str, Program], run: Run) -> Measurement:
-    feed, threads = timing_inputs(original, None, run.options.input_ranges), run.options.threads
+    feed, threads = runnable_inputs(original, None, run.options.input_ranges), run.options.threads
     subjects = {
         name: _runner(each, feed, threads) for name, each in {ORIGINAL: original, **candidates}.items()
     }

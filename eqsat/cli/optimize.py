@@ -12,10 +12,11 @@ from typing import Annotated, Any
 import typer
 
 from eqsat import api
-from eqsat.check import check_programs
+from eqsat.check import SECONDS, Verdict, compare_programs
 from eqsat.cli import display
 from eqsat.cli.flags import with_optimizer_flags
 from eqsat.cli.inputs import STANDARD_STREAM, ProgramFile, read_arrays, read_program
+from eqsat.cli.verify import CheckTime, report_verdict
 from eqsat.optimizer import optimize_program
 from eqsat.options import Options
 from eqsat.report_files import report_text
@@ -50,6 +51,7 @@ def optimize(
         bool, typer.Option("--check", help="Run both programs; if they differ, write nothing.")
     ] = False,
     inputs: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Check on these inputs.")] = None,
+    check_time: CheckTime = SECONDS,
     *,
     options: dict[str, Any],
 ) -> None:
@@ -67,20 +69,17 @@ def optimize(
         program, checked = api.prepared(read_program(file), options)
         _expect_room(program, target, report, fused=fused)
         result = optimize_program(program, checked, progress)
-        check = check or arrays is not None
-        if check:
+        verdict = None
+        if check or arrays is not None:
             progress("checking")
-        found = _differences(program, result.program, checked, arrays) if check else []
+            verdict = _checked(program, result.program, checked, arrays, check_time)
     prints_program = target is None and (output is not None or not onnx.is_onnx(program))
     out = display.console(stderr=prints_program)
     display.print_summary(result.report, out)
     if onnx.is_onnx(program):  # reading resolves shape arithmetic, so the table's "before" has fewer
         out.print("ONNX nodes: {:,} read, {:,} in the result".format(*onnx.node_counts(result.program)))
-    if found:
-        display.console(stderr=True).print("\n".join(["check failed; nothing was written", *found]))
-        raise typer.Exit(1)
-    if check:
-        out.print("check passed")
+    if verdict is not None:
+        report_verdict(verdict, "check passed", "check failed; nothing was written", out)
     with ExitStack() as pending:
         if report is not None:  # written first and put in place last, so that a failure changes neither file
             stream = pending.enter_context(files.replacing(report))
@@ -105,20 +104,21 @@ def _expect_room(program: Program, target: Path | None, report: Path | None, *, 
             )
 
 
-def _differences(
-    original: Program, optimized: Program, options: Options, inputs: dict[str, Any] | None
-) -> list[str]:
-    if onnx.is_onnx(original):
-        from eqsat.onnx_check import check_models  # imports ONNX Runtime
-
-        return check_models(
-            original, optimized, inputs=inputs, input_ranges=options.input_ranges, exact=options.exact
-        )
-    selected = [f for f in original.functions if options.functions is None or f.name in options.functions]
-    meant = replace(
+def _checked(
+    original: Program, optimized: Program, options: Options, inputs: dict[str, Any] | None, seconds: float
+) -> Verdict:
+    if not onnx.is_onnx(original):
+        selected = [f for f in original.functions if options.functions is None or f.name in options.functions]
+        meant = (with_mode(f, options.mode) if f in selected else f for f in original.functions)
+        original = replace(original, functions=tuple(meant))
+    return compare_programs(
         original,
-        functions=tuple(with_mode(f, options.mode) if f in selected else f for f in original.functions),
+        optimized,
+        inputs=inputs,
+        input_ranges=options.input_ranges,
+        # A required decomposition or layout changes rounding even where the rules do not.
+        exact=options.exact and not (options.decompose or options.layouts or options.mode == "training"),
+        assume_finite=options.assume_finite,
+        seconds=seconds,
+        rewritten=True,
     )
-    # A required decomposition or layout changes rounding even where the rules do not.
-    exact = options.exact and not (options.decompose or options.layouts or options.mode == "training")
-    return check_programs(meant, optimized, inputs=inputs, input_ranges=options.input_ranges, exact=exact)

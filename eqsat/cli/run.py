@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,10 +10,12 @@ import numpy as np
 import typer
 
 from eqsat import api
-from eqsat.check import generated_inputs
+from eqsat.check import generated_inputs, runnable_inputs
 from eqsat.cli.inputs import ProgramFile, read_arrays, read_program
 from lowering import files
 from lowering.formats import onnx
+
+_SIZE = 2  # of every symbol, so that the results are short enough to read
 
 
 def run(
@@ -40,8 +43,14 @@ def run(
 ) -> None:
     """Run a program and print its results."""
     program = read_program(file)
-    arrays = generated_inputs(program.function(function), {}) if inputs is None else read_arrays(inputs)
     backend = backend or ("onnxruntime" if onnx.is_onnx(program) else "numpy")
+    arrays: Mapping[str, Any]
+    if inputs is not None:
+        arrays = read_arrays(inputs)
+    elif onnx.is_onnx(program) and backend == "onnxruntime" and function is None:
+        arrays = runnable_inputs(program)
+    else:
+        arrays = generated_inputs(program, function, size=_SIZE)
     results: dict[str, Any] = {
         f"output{i}": x for i, x in enumerate(api.compile(program, backend, function=function)(arrays))
     }

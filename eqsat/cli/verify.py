@@ -6,15 +6,28 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.console import Console
 
 from eqsat import api
-from eqsat.check import check_programs
+from eqsat.check import SECONDS, Verdict, compare_programs
 from eqsat.cli import display
 from eqsat.cli.flags import FLAGS, with_optimizer_flags
 from eqsat.cli.inputs import read_arrays, read_program
+from lowering.errors import EqsatError
 from lowering.formats import onnx
 
-_KEYWORDS = ("exact", "input_ranges", "typical_shape", "outputs", "custom_op_library")
+
+def _positive(seconds: float) -> float:
+    if not seconds > 0:
+        raise EqsatError(f"--check-time must be above 0, not {seconds:g}")
+    return seconds
+
+
+_GENERAL = ("exact", "assume_finite", "input_ranges")
+_KEYWORDS = (*_GENERAL, "typical_shape", "outputs", "independent_dims", "custom_op_library")
+CheckTime = Annotated[
+    float, typer.Option(metavar="SECONDS", help="The time budget of the check.", callback=_positive)
+]
 
 
 @with_optimizer_flags(without=tuple(flag.keyword for flag in FLAGS if flag.keyword not in _KEYWORDS))
@@ -22,6 +35,7 @@ def verify(
     first: Annotated[Path, typer.Argument(metavar="A", help="The original: a .relay or .onnx file.")],
     second: Annotated[Path, typer.Argument(metavar="B", help="The program that should equal it.")],
     inputs: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Check on these inputs.")] = None,
+    check_time: CheckTime = SECONDS,
     *,
     options: dict[str, Any],
 ) -> None:
@@ -29,20 +43,31 @@ def verify(
     arrays = None if inputs is None else read_arrays(inputs)
     programs = [read_program(first), read_program(second)]
     any_onnx = any(map(onnx.is_onnx, programs))
-    general = {name: value for name, value in options.items() if name in ("exact", "input_ranges")}
+    general = {name: value for name, value in options.items() if name in _GENERAL}
     (a, checked), (b, _) = (
         api.prepared(p, options if onnx.is_onnx(p) == any_onnx else general) for p in programs
     )
-    tried: list[str] = []
-    if any_onnx:
-        from eqsat.onnx_check import verify_models  # imports ONNX Runtime
+    verdict = compare_programs(
+        a,
+        b,
+        inputs=arrays,
+        input_ranges=checked.input_ranges,
+        exact=checked.exact,
+        assume_finite=checked.assume_finite,
+        seconds=check_time,
+    )
+    report_verdict(
+        verdict, f"{first} and {second} agree", f"{second} differs from {first}", display.console()
+    )
 
-        verdict = verify_models(a, b, inputs=arrays, input_ranges=checked.input_ranges, exact=checked.exact)
-        found, tried = verdict.differences, verdict.tried
-    else:
-        found = check_programs(a, b, inputs=arrays, input_ranges=checked.input_ranges, exact=checked.exact)
-    if found:
-        display.console(stderr=True).print("\n".join([f"{second} differs from {first}", *found]))
+
+def report_verdict(verdict: Verdict, passed: str, failed: str, out: Console) -> None:
+    """Ends the command if there is a difference."""
+    errors = display.console(stderr=True)
+    for warning in verdict.warnings:
+        errors.print(f"warning: {warning}")
+    account = [f"  {line}" for line in verdict.account()]
+    if verdict.differences:
+        errors.print("\n".join([failed, *verdict.differences, *account]))
         raise typer.Exit(1)
-    lines = [f"{first} and {second} agree", *(f"  on {shapes}" for shapes in dict.fromkeys(tried))]
-    display.console(stderr=False).print("\n".join(lines))
+    out.print("\n".join([passed, *account]))

@@ -6,7 +6,7 @@ from test_optimize import kernels, optimized
 
 import eqsat
 from eqsat import ops
-from eqsat.check import check_programs
+from eqsat.check import compare_programs
 from lowering.formats.relay import write_relay
 from lowering.ir.program import as_program
 
@@ -65,7 +65,7 @@ def test_every_norm_decomposes(name, affine, axis, dtype):
     )
     result = eqsat.optimize(norm, decompose=[f"nn.{name}"], extractor="greedy")
     assert f"nn.{name}" not in counts(result)
-    assert check_programs(as_program(norm), result.program) == []
+    assert compare_programs(as_program(norm), result.program, most_trials=8).differences == ()
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])

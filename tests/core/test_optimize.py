@@ -10,7 +10,7 @@ import pytest
 
 import eqsat
 from eqsat import ops
-from eqsat.check import check_programs
+from eqsat.check import compare_programs
 from lowering.formats.relay import write_relay
 from lowering.ops import negative
 
@@ -20,7 +20,12 @@ BOTH_MODELS = pytest.mark.parametrize("cost_model", ["traffic", "roofline"])
 def optimized(expression, **options):
     """The result, once its values are checked."""
     result = eqsat.optimize(expression, **options)
-    assert check_programs(result.before, result.program, input_ranges=options.get("input_ranges")) == []
+    assert (
+        compare_programs(
+            result.before, result.program, input_ranges=options.get("input_ranges"), most_trials=8
+        ).differences
+        == ()
+    )
     return result
 
 

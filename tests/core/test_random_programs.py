@@ -10,8 +10,7 @@ import pytest
 from random_programs import LAYOUT, feed, promises, random_network, random_program
 
 import eqsat
-from eqsat.check import check_programs, differences
-from eqsat.onnx_check import check_models
+from eqsat.check import compare_programs, differences
 from lowering import ops
 from lowering.formats.onnx.runtime import Session
 from lowering.formats.relay import write_relay
@@ -50,7 +49,12 @@ def assert_same_but_for_rounding(program, other, values):
         if dtypes.is_float(getattr(n.type, "dtype", ""))
     )
     if not extreme and not AMPLIFIERS.intersection(node.op for node in nodes):
-        assert check_programs(program, other, inputs=feed(program, values, 0.0, extreme=False)) == []
+        assert (
+            compare_programs(
+                program, other, inputs=feed(program, values, 0.0, extreme=False), most_trials=8
+            ).differences
+            == ()
+        )
 
 
 def test_optimizing(seed):
@@ -117,7 +121,10 @@ def test_onnx_models(seed, tmp_path):
     result = eqsat.optimize(model, input_ranges=promises(program, values))
     onnx.checker.check_model(result.to_onnx(), full_check=True)
     assert result.report.after.cost <= result.report.before.cost * (1 + 1e-9)
-    assert check_models(model, result.program, inputs=inputs) == []
+    assert (
+        compare_programs(model, result.program, inputs=inputs, most_trials=8, rewritten=True).differences
+        == ()
+    )
 
 
 @pytest.mark.parametrize("backend", ["tvm", "onnxruntime"])
@@ -142,7 +149,7 @@ def test_back_ends_agree(seed, backend, tmp_path):
                 if dtypes.is_float(want.dtype.name)
                 else 0
             )
-            assert differences([have], [want], exact=False, slack=[slack]) == []
+            assert differences([have], [want], slack=slack) == []
 
 
 def is_well_conditioned(program, inputs):

@@ -5,7 +5,7 @@ import pytest
 
 import eqsat
 from eqsat import const, ops, var
-from eqsat.check import check_programs
+from eqsat.check import compare_programs
 from lowering.formats.onnx import to_model
 from lowering.ir.program import as_program
 
@@ -30,7 +30,7 @@ def test_rewriting_comes_to_an_end(name):
     program = as_program(ENDLESS[name]())
     result = eqsat.optimize(program, max_iterations=12)
     assert result.report.budget_exhausted is None
-    assert check_programs(program, result.program) == []
+    assert compare_programs(program, result.program, most_trials=8).differences == ()
 
 
 def test_an_operand_that_only_an_identity_reads():
@@ -65,8 +65,8 @@ def test_rounding_before_an_upcast_is_judged_in_the_narrow_dtype(written, rewrit
     original, other, wrong = (
         as_program(ops.cast(y, "float64")) for y in (written(x, v), rewritten(x, v), rewritten(x, v) * 1.001)
     )
-    assert check_programs(original, other) == []
-    assert check_programs(original, wrong) != []
+    assert compare_programs(original, other, most_trials=8).differences == ()
+    assert compare_programs(original, wrong, most_trials=8).differences != ()
 
 
 def test_a_norm_of_bounded_data_is_recognised():
@@ -75,4 +75,4 @@ def test_a_norm_of_bounded_data_is_recognised():
     spelled = as_program(y / ops.sqrt(ops.mean(y * y, -1, keepdims=True) + 1e-5) * weights(32) + weights(32))
     result = eqsat.optimize(spelled, cost_model="op-count")
     assert result.report.after.operator_counts == {"tanh": 1, "nn.layer_norm": 1}
-    assert check_programs(spelled, result.program) == []
+    assert compare_programs(spelled, result.program, most_trials=8).differences == ()

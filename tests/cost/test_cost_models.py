@@ -7,7 +7,7 @@ from cost_samples import BUILT_IN, MODEL_FILE, Writes, fan_out, onnx_model, save
 
 import eqsat
 from eqsat import EqsatError, ops, var
-from eqsat.check import check_programs
+from eqsat.check import compare_programs
 from lowering.ir.program import as_program
 
 
@@ -23,7 +23,7 @@ def test_every_model_keeps_values_and_never_costs_more(model):
     assert result.report.cost_model == model
     assert result.report.after.cost <= result.report.before.cost
     assert "clip" not in result.report.after.operator_counts
-    assert check_programs(program, result.program) == []
+    assert compare_programs(program, result.program, most_trials=8).differences == ()
 
 
 @pytest.mark.parametrize(

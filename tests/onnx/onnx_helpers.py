@@ -6,7 +6,7 @@ import onnx.parser
 from onnx import numpy_helper
 
 import eqsat
-from eqsat.onnx_check import verify_models
+from eqsat.check import compare_programs
 from lowering.formats.onnx import OnnxOptions, read_onnx, to_model
 from lowering.formats.onnx.graphs import all_nodes
 from lowering.formats.onnx.runtime import Session
@@ -40,7 +40,7 @@ def cleaned(source, inputs=None, **options):
     """The optimized model, once it is seen to agree with the source."""
     model = optimized(source, **options)
     original = read_onnx(source, OnnxOptions(**options))
-    assert verify_models(original, read_onnx(model), inputs=inputs).differences == []
+    assert compare_programs(original, read_onnx(model), inputs=inputs, most_trials=8).differences == ()
     return model
 
 

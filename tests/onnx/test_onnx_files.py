@@ -4,7 +4,7 @@ import onnx
 import pytest
 from onnx_helpers import optimized_program, parsed
 
-from eqsat.onnx_check import check_models
+from eqsat.check import compare_programs
 from lowering.errors import EqsatError
 from lowering.formats.onnx import files, read_onnx, save_onnx, to_model
 
@@ -32,21 +32,34 @@ def test_external_data_stays_external(external, tmp_path):
     save_onnx(optimized_program(external), tmp_path / "out.onnx")
     onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)
     assert (tmp_path / "out.onnx.data").stat().st_size == 40 * 50 * 4
-    assert check_models(read_onnx(external), read_onnx(tmp_path / "out.onnx")) == []
+    assert (
+        compare_programs(
+            read_onnx(external), read_onnx(tmp_path / "out.onnx"), most_trials=8, rewritten=True
+        ).differences
+        == ()
+    )
 
 
 def test_model_too_large_for_one_file_gets_external_data(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MESSAGE_LIMIT", 4000)
     save_onnx(read_onnx(model()), tmp_path / "out.onnx")
     assert (tmp_path / "out.onnx").stat().st_size < 4000
-    assert check_models(read_onnx(model()), read_onnx(tmp_path / "out.onnx")) == []
+    assert (
+        compare_programs(
+            read_onnx(model()), read_onnx(tmp_path / "out.onnx"), most_trials=8, rewritten=True
+        ).differences
+        == ()
+    )
 
 
 def test_saving_over_the_source(external):
     for _ in range(2):
         program = read_onnx(external)
         save_onnx(program, external)
-    assert check_models(read_onnx(model()), read_onnx(external)) == []
+    assert (
+        compare_programs(read_onnx(model()), read_onnx(external), most_trials=8, rewritten=True).differences
+        == ()
+    )
     with pytest.raises(EqsatError, match="has changed since"):
         to_model(program)
 

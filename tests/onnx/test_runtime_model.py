@@ -10,10 +10,10 @@ import pytest
 from onnx_helpers import op_types, parsed
 
 import eqsat
+from eqsat.check import compare_programs
 from eqsat.cost.onnxruntime import OnnxRuntime, calibration
 from eqsat.cost.onnxruntime.prediction import Prediction
 from eqsat.cost.onnxruntime.rates import Rates
-from eqsat.onnx_check import verify_models
 from lowering.egraph.snapshot import Viewpoint, snapshot_of_function
 from lowering.formats.onnx import read_onnx, to_model
 from lowering.ir.operator import Kind
@@ -104,7 +104,10 @@ def optimized(model, **options):
     result = eqsat.optimize(model, **options)
     onnx.checker.check_model(out := result.to_onnx(), full_check=True)
     ranges = options.get("input_ranges")
-    assert verify_models(read_onnx(model), read_onnx(out), input_ranges=ranges).differences == []
+    assert (
+        compare_programs(read_onnx(model), read_onnx(out), input_ranges=ranges, most_trials=8).differences
+        == ()
+    )
     assert result.report.after.cost <= result.report.before.cost
     return op_types(out)
 

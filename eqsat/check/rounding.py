@@ -1,0 +1,204 @@
+"""A variant of a program that shows how far its rounding can move its results."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from eqsat.check.runners import Wobble
+from eqsat.check.tolerance import PRECISIONS
+from eqsat.check.uses import name_of
+from lowering import ops
+from lowering.ir import dtypes
+from lowering.ir.dtypes import Array
+from lowering.ir.expr import CONST, Expr, postorder
+from lowering.ir.operator import Trait
+from lowering.ir.program import Function, Program
+from lowering.ir.types import TensorType, leaves
+
+_SUMS_AND_PRODUCTS = (ops.add, ops.subtract, ops.multiply, ops.bias_add)
+_ARITHMETIC = (*_SUMS_AND_PRODUCTS, ops.divide, ops.power, ops.sqrt, ops.rsqrt)
+# Operators by name: eqsat's, and ONNX's for the nodes that pass through.
+# Runtimes compute these curves to an absolute accuracy, and the gates as a product with such a curve.
+_CURVES = {
+    "sigmoid", "tanh", "erf", "nn.hard_sigmoid",
+    "Sigmoid", "Tanh", "Erf", "HardSigmoid", "Softplus", "Elu", "Selu", "Celu",
+}  # fmt: skip
+_GATES = {"nn.gelu", "nn.hard_swish", "Gelu", "FastGelu", "QuickGelu", "HardSwish", "Mish"}
+_STEPS = {
+    "floor", "ceil", "trunc", "round", "sign", "mod", "floor_mod", "floor_divide",
+    "Floor", "Ceil", "Round", "Sign", "Mod",
+}  # fmt: skip
+_RANKINGS = {"argmax", "argmin", "ArgMax", "ArgMin", "TopK", "Hardmax"}
+# Every other operator that gives floats is taken to round them, unless it only moves or selects elements.
+_EXACT = _STEPS | _RANKINGS | {
+    "negative", "abs", "clip", "nn.relu", "cast", "cast_like", "where", "split", "nn.pad", "nn.dropout", "call",
+    "tuple", "field", "annotation.stop_fusion", "zeros_like", "ones_like", "full", "full_like",
+    "Abs", "Cast", "CastLike", "Clip", "Compress", "Concat", "ConstantOfShape", "DepthToSpace", "Dropout",
+    "Expand", "EyeLike", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "If", "Loop",
+    "Max", "MaxPool", "Min", "Neg", "OneHot", "Pad", "Range", "ReduceMax", "ReduceMin", "Relu", "Reshape",
+    "ReverseSequence", "Scan", "ScatterElements", "ScatterND", "Slice", "SpaceToDepth", "Split",
+    "Squeeze", "ThresholdedRelu", "Tile", "Transpose", "Trilu", "Unique", "Unsqueeze", "Where",
+}  # fmt: skip
+_MASK_FACTOR = 1000  # rules never scale a shift that far, so what such a factor multiplies is not regrouped
+_CURVE_ERRORS = 4  # in epsilons
+
+
+def is_short(array: Array) -> bool:
+    """Whether the numbers have so few digits that their sums and products are exact."""
+    with np.errstate(all="ignore"):
+        scaled = np.asarray(array, np.float64) * 16
+        return bool(np.all((scaled == np.rint(scaled)) & (np.abs(scaled) <= 4096)))
+
+
+def shaken(program: Program, entry: str, wobble: Wobble, *, seed: int, short_inputs: bool) -> Program:
+    """The program with a random error in the operands and the result of each operator that rounds."""
+    seeds = random.Random(seed)  # consecutive seeds would give a simple generator related streams
+
+    def shake(x: Expr, amount: float | None = None) -> Expr:
+        return wobble(x, amount or PRECISIONS[_dtype(x)].wobble, seeds.randrange(1, 1 << 24))
+
+    functions = (_Shaker(f, shake, short_inputs and f.name == entry).function() for f in program.functions)
+    return replace(program, functions=tuple(functions))
+
+
+def cares_for_short_inputs(function: Function) -> bool:
+    """Whether `short_inputs` changes the variant."""
+    shaker = _Shaker(function, lambda x, amount=None: x, short_inputs=True)
+    shaker.function()
+    arithmetic = {node for node in shaker.simple - shaker.whole if _rounds(node)}
+    decisive = [x for node in function.nodes if _decides(node) for x in node.operands if x in shaker.simple]
+    return not arithmetic.isdisjoint(postorder(decisive))
+
+
+class _Shaker:
+    """Some arithmetic has one right result, which no rule may change. An error there would excuse real faults.
+
+    So such a value is also computed without errors, for the readers that would amplify them.
+    """
+
+    def __init__(self, function: Function, shake: Callable[..., Expr], short_inputs: bool) -> None:
+        self.original, self.shake, self.short_inputs = function, shake, short_inputs
+        self.new: dict[Expr, Expr] = {}
+        self.plain: dict[Expr, Expr] = {}
+        self.whole: set[Expr] = set()  # arithmetic on constants, and on whole numbers such as sizes
+        self.simple = set(function.params)  # sums and products of the inputs and of short constants
+        self.read: dict[Expr, Expr] = {}  # each value with an error of its own
+
+    def function(self) -> Function:
+        for node in self.original.nodes:
+            self.new[node] = self._shaken(node) if node.operands else node
+            self._classify(node)
+        return replace(self.original, result=self.new[self.original.result], kernels=(), labels={})
+
+    def _classify(self, node: Expr) -> None:
+        if not node.operands or not any(map(_is_float, leaves(node.type))):
+            self.plain[node] = self.new[node]
+            if node.op is CONST or not _is_float(node.type):
+                self.whole.add(node)
+            if not _is_float(node.type) or (node.op is CONST and _is_short_constant(node)):
+                self.simple.add(node)
+            return
+        exact = not _rounds(node) and node.op not in (ops.opaque, ops.call)  # those must not run twice
+        if (exact or node.op in _ARITHMETIC) and self.whole.issuperset(node.operands):
+            self.whole.add(node)
+        if (exact or node.op in _SUMS_AND_PRODUCTS or _halves(node)) and self.simple.issuperset(
+            node.operands
+        ):
+            self.simple.add(node)
+        if node in self.whole or node in self.simple:
+            self.plain[node] = _on(node, [self.plain[x] for x in node.operands])
+
+    def _shaken(self, node: Expr) -> Expr:
+        if _rounds(node):
+            return self._result(node, _on(node, [self._operand(node, x) for x in node.operands]))
+        if node.op is ops.field and _rounds(node.operands[0]) and _is_float(node.type):
+            return self._result(node, _on(node, [self.new[node.operands[0]]]))
+        decides = _decides(node)
+        return _on(node, [self._decisive(node, x) if decides else self.new[x] for x in node.operands])
+
+    def _decisive(self, node: Expr, x: Expr) -> Expr:
+        if x in self.whole or (self.short_inputs and x in self.simple):
+            return self.plain[x]
+        if name_of(node) in _RANKINGS and x not in self.simple and _is_float_tensor(x):
+            # Values that underflow are tied. Among very many ties, one error has too few digits to pick a winner.
+            return self.shake(self.shake(self._shifted(self.new[x], PRECISIONS[x.dtype].floor)))
+        return self.new[x]
+
+    def _operand(self, node: Expr, x: Expr) -> Expr:
+        """The further operands of a node that passes through may be parameters, such as a Resize's scales."""
+        is_parameter = node.op in (ops.foreign, ops.opaque) and x is not node.operands[0]
+        is_constant = not x.operands and x not in self.original.params
+        if not _is_float(x.type) or is_parameter or (is_constant and node.op is not ops.batch_norm):
+            return self.new[x]
+        if node.op is ops.multiply and x in self.plain and any(map(_is_mask_factor, node.operands)):
+            return self.plain[x]
+        if x not in self.read:
+            self.read[x] = self.shake(self.new[x])
+        if Trait.CONVOLVES in node.op.traits and x is node.operands[0]:
+            # A fast convolution rounds each element by the size of its neighbours.
+            return self._shifted(self.read[x], ops.mean(abs(self.read[x])))
+        return self.read[x]
+
+    def _result(self, node: Expr, y: Expr) -> Expr:
+        if not _is_float(y.type):
+            return y
+        y = self.shake(y)
+        if name_of(node) in _CURVES | _GATES and _is_float_tensor(y) and _is_float_tensor(y.operands[0]):
+            scale = abs(self.new[node.operands[0]]) if name_of(node) in _GATES else 1.0
+            y = self._shifted(
+                y, scale, min(_CURVE_ERRORS * dtypes.epsilon(y.dtype), PRECISIONS[y.dtype].wobble)
+            )
+        self.read[node] = y
+        return y
+
+    def _shifted(self, x: Expr, scale: Expr | float, amount: float | None = None) -> Expr:
+        """With an error that is a share of `scale`, however small an element is."""
+        return self.shake(x + scale, amount) - scale
+
+
+def _on(node: Expr, operands: list[Expr]) -> Expr:
+    return Expr(node.op, tuple(operands), node.attrs, node.type)
+
+
+def _dtype(x: Expr) -> str:
+    return str(getattr(x.type, "dtype", None))
+
+
+def _is_float(type: object) -> bool:
+    return getattr(type, "dtype", None) in PRECISIONS
+
+
+def _is_float_tensor(x: Expr) -> bool:
+    return isinstance(x.type, TensorType) and _is_float(x.type)
+
+
+def _rounds(node: Expr) -> bool:
+    keeps = name_of(node) in _EXACT or not node.op.traits.isdisjoint((Trait.MOVES, Trait.SELECTS))
+    return bool(node.operands) and not keeps and any(map(_is_float, leaves(node.type)))
+
+
+def _decides(node: Expr) -> bool:
+    """Whether the smallest change in an operand can make a jump in the result."""
+    return name_of(node) in _STEPS | _RANKINGS or not any(map(_is_float, leaves(node.type)))
+
+
+def _is_short_constant(node: Expr) -> bool:
+    return math.prod(node.attrs["value"].type.shape) <= 1024 and is_short(node.attrs["value"].array())
+
+
+def _number(node: Expr) -> float | None:
+    is_scalar = node.op is CONST and math.prod(node.attrs["value"].type.shape) == 1
+    return float(node.attrs["value"].array().item()) if is_scalar else None
+
+
+def _halves(node: Expr) -> bool:
+    return node.op is ops.divide and math.frexp(abs(_number(node.operands[1]) or 0))[0] == 0.5
+
+
+def _is_mask_factor(node: Expr) -> bool:
+    return abs(_number(node) or 0) >= _MASK_FACTOR
