@@ -18,6 +18,7 @@ import onnx
 from onnx import ModelProto, TensorProto, numpy_helper
 
 import eqsat
+from eqsat.check import compare_programs
 from eqsat.check.onnx_runners import flattened
 from eqsat.check.tolerance import Results, judge
 from lowering.errors import EqsatError
@@ -74,12 +75,16 @@ def faults(case: Case, opset: int | None = None) -> list[str] | None:
         return None
     own = max((entry.version for entry in case.model.opset_import if not entry.domain), default=1)
     program = read_onnx(case.model, OnnxOptions(opset=opset and max(opset, own)))
-    model = to_model(eqsat.optimize(program, cost_model="op-count").program)
+    result = eqsat.optimize(program, cost_model="op-count").program
+    model = to_model(result)
     onnx.checker.check_model(model)
     actual = case.run(model)
     if any(node.op_type.startswith(("Random", "Bernoulli")) for node in all_nodes(model.graph.node)):
         expected, actual = ({name: np.zeros_like(a) for name, a in r.items()} for r in (expected, actual))
-    return [*judge(actual, expected).faults, *_wrong_types(program, case.model, expected)]
+    found = judge(actual, expected).faults
+    if found:  # only then is it worth measuring how far rounding moves the original
+        found = compare_programs(program, result, inputs=case.feed, rewritten=True).differences
+    return [*found, *_wrong_types(program, case.model, expected)]
 
 
 def _wrong_types(program: Program, model: ModelProto, results: Results) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from eqsat.check.expectation import Expectation, Variants
 from eqsat.check.inputs import Feed, Interface
-from eqsat.check.runners import Mode, OutOfTime, Runner, Runners
+from eqsat.check.runners import CannotLoad, Mode, OutOfTime, Runner, Runners
 from eqsat.check.tolerance import Judgement, Results, judge
 from eqsat.check.trials import (
     Plan,
@@ -69,6 +69,8 @@ class Prober:
         try:
             feed = feed_of(trial, self._interface)
             results = self._run(feed, max(seconds, 0))
+        except CannotLoad:
+            raise
         except EqsatError as error:
             self._failure = error if isinstance(error, OutOfTime) else self._failure or error
             return None
@@ -111,7 +113,7 @@ def compare(runners: Runners, interface: Interface, numbers: Sequence[float], se
             expected = Expectation(variants, feed, wanted, prober.longest_run, prober.deadline)
             outcome = _outcome(runners, expected, settings)
             verdict += _described(outcome, trial, interface)
-            said_something |= bool(outcome.trials) and _says_something(wanted)
+            said_something |= bool(outcome.trials) and _says_something(trial, interface, wanted)
             paces += (
                 [(time.monotonic() - start) / work] if prober.has_compared else []
             )  # the first loads models
@@ -189,8 +191,14 @@ def _described(outcome: Verdict, trial: Trial, interface: Interface) -> Verdict:
     return replace(outcome, differences=texts, sizes=sizes, values=tuple(dict.fromkeys(styles)))
 
 
-def _says_something(results: Results) -> bool:
-    arrays = results.values()
-    return not any(x.size for x in arrays) or any(
-        x.dtype.kind not in "fV" or not np.isnan(x).all() for x in arrays
-    )
+def _says_something(trial: Trial, interface: Interface, results: Results) -> bool:
+    """Not if the results are all NaN, or if it took empty inputs for the original to run."""
+    sized = [
+        trial.shapes[x.name]
+        for x in interface.inputs
+        if x.name in trial.styles and not dims.is_static(x.shape)
+    ]
+    if sized and all(0 in shape for shape in sized):
+        return False
+    arrays = [array for array in results.values() if array.size]
+    return not arrays or any(x.dtype.kind not in "fV" or not np.isnan(x).all() for x in arrays)

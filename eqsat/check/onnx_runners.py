@@ -14,7 +14,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 from eqsat.backends.onnxruntime import open_session
 from eqsat.check.inputs import Feed, Input, InputRanges, Interface, expect_inputs, interface_of
 from eqsat.check.isolation import Isolated
-from eqsat.check.runners import Mode, Runner, Runners
+from eqsat.check.runners import CannotLoad, Mode, Runner, Runners
 from eqsat.check.tolerance import Results
 from lowering import ops
 from lowering.errors import EqsatError
@@ -97,7 +97,8 @@ class Subject:
 
         def results(feed: Feed, seconds: float) -> Results:
             if isinstance(runner := loaded(), EqsatError):
-                raise EqsatError(f"{runner}; for custom operators, give --custom-op-library")
+                is_custom = any(entry.domain not in STANDARD for entry in self._header.opset_import)
+                raise CannotLoad(f"{runner}{'; for custom operators, give --custom-op-library' * is_custom}")
             return runner(feed, seconds)
 
         return results

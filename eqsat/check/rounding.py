@@ -25,8 +25,8 @@ _ARITHMETIC = (*_SUMS_AND_PRODUCTS, ops.divide, ops.power, ops.sqrt, ops.rsqrt)
 # Operators by name: eqsat's, and ONNX's for the nodes that pass through.
 # Runtimes compute these curves to an absolute accuracy, and the gates as a product with such a curve.
 _CURVES = {
-    "sigmoid", "tanh", "erf", "nn.hard_sigmoid",
-    "Sigmoid", "Tanh", "Erf", "HardSigmoid", "Softplus", "Elu", "Selu", "Celu",
+    "sigmoid", "tanh", "erf", "nn.hard_sigmoid", "nn.log_softmax",
+    "Sigmoid", "Tanh", "Erf", "HardSigmoid", "LogSoftmax", "Softplus", "Elu", "Selu", "Celu",
 }  # fmt: skip
 _GATES = {"nn.gelu", "nn.hard_swish", "Gelu", "FastGelu", "QuickGelu", "HardSwish", "Mish"}
 _STEPS = {
@@ -131,9 +131,11 @@ class _Shaker:
 
     def _operand(self, node: Expr, x: Expr) -> Expr:
         """The further operands of a node that passes through may be parameters, such as a Resize's scales."""
+        if _is_float(x.type) and _normalizes(node):  # its own shift can cancel what it has scaled
+            return self.shake(self.new[x])
         is_parameter = node.op in (ops.foreign, ops.opaque) and x is not node.operands[0]
         is_constant = not x.operands and x not in self.original.params
-        if not _is_float(x.type) or is_parameter or (is_constant and node.op is not ops.batch_norm):
+        if not _is_float(x.type) or is_parameter or is_constant:
             return self.new[x]
         if node.op is ops.multiply and x in self.plain and any(map(_is_mask_factor, node.operands)):
             return self.plain[x]
@@ -180,6 +182,14 @@ def _is_float_tensor(x: Expr) -> bool:
 def _rounds(node: Expr) -> bool:
     keeps = name_of(node) in _EXACT or not node.op.traits.isdisjoint((Trait.MOVES, Trait.SELECTS))
     return bool(node.operands) and not keeps and any(map(_is_float, leaves(node.type)))
+
+
+def _normalizes(node: Expr) -> bool:
+    return (
+        node.op is ops.batch_norm
+        or Trait.NORMALIZES in node.op.traits
+        or name_of(node).endswith("Normalization")
+    )
 
 
 def _decides(node: Expr) -> bool:

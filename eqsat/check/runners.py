@@ -26,6 +26,10 @@ Runner: TypeAlias = Callable[[Feed, float], Results]
 Wobble: TypeAlias = Callable[[Expr, float, int], Expr]
 
 
+class CannotLoad(EqsatError):
+    """The program runs on no inputs at all."""
+
+
 class OutOfTime(EqsatError):
     def __init__(self) -> None:
         super().__init__("a run took too long")

@@ -73,7 +73,7 @@ def test_infinities_from_a_mask_excuse_nothing():
 @pytest.mark.parametrize("independent_dims", [False, True])
 def test_sizes_that_depend_on_each_other_are_all_varied(independent_dims, unforked):
     program = read_onnx(model(DECODER, table=(50, 4)), OnnxOptions(independent_dims=independent_dims))
-    found = compare_programs(program, program, most_trials=40)
+    found = compare_programs(program, program, most_trials=70)
     assert not found.differences and not found.warnings
     assert all(len(sizes) > 2 for sizes in found.sizes.values()) and 0 in found.sizes["past"]
 
@@ -107,7 +107,7 @@ def test_no_valid_inputs_is_an_error_that_names_the_flag(unforked):
 def test_operator_that_the_runtime_lacks_is_an_error():
     source = model(VECTOR + "{y=acme.Op(x)}")
     source.opset_import.add(domain="acme", version=1)
-    with pytest.raises(EqsatError, match=r"nothing was checked.*--custom-op-library"):
+    with pytest.raises(EqsatError, match=r"cannot load.*--custom-op-library"):
         compare_programs(read_onnx(source), read_onnx(source))
 
 

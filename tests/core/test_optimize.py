@@ -20,12 +20,8 @@ BOTH_MODELS = pytest.mark.parametrize("cost_model", ["traffic", "roofline"])
 def optimized(expression, **options):
     """The result, once its values are checked."""
     result = eqsat.optimize(expression, **options)
-    assert (
-        compare_programs(
-            result.before, result.program, input_ranges=options.get("input_ranges"), most_trials=8
-        ).differences
-        == ()
-    )
+    promises = {name: options[name] for name in ("input_ranges", "assume_finite") if name in options}
+    assert compare_programs(result.before, result.program, most_trials=8, **promises).differences == ()
     return result
 
 
