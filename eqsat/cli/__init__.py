@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from eqsat.cli.interrupts import Stopped, stop_on_signals
+from eqsat.cli.interrupts import exit_if_stopped, stop_on_signals
 from lowering.errors import EqsatError, printable
 
 COMMANDS = ("optimize", "run", "verify", "compare", "calibrate", "show", "rules")
@@ -76,8 +76,8 @@ def main(arguments: list[str] | None = None) -> None:
         if isinstance(error, BrokenPipeError):
             sys.exit(BROKEN_PIPE)
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
-    except Stopped as stop:
-        stop.exit()
+    finally:
+        exit_if_stopped()
 
 
 def _use_utf8() -> None:

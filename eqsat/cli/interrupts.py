@@ -9,7 +9,6 @@ import threading
 import time
 from contextlib import suppress
 from types import FrameType
-from typing import NoReturn
 
 from lowering.scratch import clean_up_now
 
@@ -18,6 +17,7 @@ _SHOW_CURSOR = b"\x1b[?25h\n"  # the progress line hides it
 # What a terminal, a job scheduler or a resource limit sends to end a process. Windows has only the first two.
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGALRM", "SIGUSR1", "SIGUSR2", "SIGXCPU")
 _SIGNALS = [number for number in signal.Signals if number.name in _NAMES]
+_received: list[int] = []
 
 
 def stop_on_signals() -> None:
@@ -28,7 +28,8 @@ def stop_on_signals() -> None:
     def unwind(number: int, frame: FrameType | None) -> None:
         for each in caught:  # a closing terminal sends two, and the second must not cut the cleaning short
             signal.signal(each, lambda number, frame: None)
-        raise Stopped(number)
+        _received.append(number)
+        raise Stopped
 
     # The interpreter writes each signal's number to this socket at once, from C.
     receiver, sender = socket.socketpair()
@@ -42,13 +43,17 @@ def stop_on_signals() -> None:
 class Stopped(BaseException):
     """Unlike KeyboardInterrupt, no library on the way up takes this for its own."""
 
-    def __init__(self, number: int) -> None:
-        self.status = 128 + number
 
-    def exit(self) -> NoReturn:
-        """At once, since freeing a large e-graph takes seconds."""
-        clean_up_now()
-        os._exit(self.status)
+def exit_if_stopped() -> None:
+    """Whatever became of the exception: unwinding fails in turn if it writes to a terminal that has closed."""
+    if _received:
+        _exit(_received[0])
+
+
+def _exit(number: int) -> None:
+    """At once, since freeing a large e-graph takes seconds."""
+    clean_up_now()
+    os._exit(128 + number)
 
 
 def _watch(receiver: socket.socket, caught: list[signal.Signals]) -> None:
@@ -58,4 +63,4 @@ def _watch(receiver: socket.socket, caught: list[signal.Signals]) -> None:
     if os.isatty(2):
         with suppress(OSError):  # the terminal may be going
             os.write(2, _SHOW_CURSOR)
-    Stopped(number).exit()
+    _exit(number)

@@ -24,6 +24,10 @@ def stuck(*arguments, **keywords):
 {target} = stuck
 """
 WHILE_WRITING = STUCK.format(target="os.fsync", wait="time.sleep(600)")
+# As when the progress line is erased from a terminal that has closed.
+UNWINDING_FAILS = STUCK.format(
+    target="os.fsync", wait="try: time.sleep(600)\n    finally: raise OSError(5, 'gone')"
+)
 # Like egglog and HiGHS, this call does not come back to the interpreter for a signal.
 _NATIVE = "hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)"
 IN_NATIVE_CODE = "import highspy" + STUCK.format(target="highspy.Highs.run", wait=_NATIVE)
@@ -36,7 +40,7 @@ WHILE_LOADING = "import onnxruntime" + STUCK.format(target="onnxruntime.Inferenc
     [
         pytest.param(IN_NATIVE_CODE, "SIGINT", 130, id="Ctrl-C in native code"),
         pytest.param(WHILE_WRITING, "SIGINT", 130, id="Ctrl-C while writing"),
-        pytest.param(WHILE_WRITING, "SIGTERM", 143, id="terminated while writing"),
+        pytest.param(UNWINDING_FAILS, "SIGTERM", 143, id="terminated while writing"),
         pytest.param(ON_A_SLOW_DISK, "SIGHUP", 129, id="hung up on a slow disk"),
         pytest.param(WHILE_WRITING, "SIGKILL", -9, id="killed while writing"),
     ],

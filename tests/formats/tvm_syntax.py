@@ -63,4 +63,4 @@ def tvm_complaints(text):
         if kind == "graph" and after == "=":
             bound.add(token)
     shapes = re.findall(r"Tensor \[ \( (.*?)\)", " ".join(token for _, token in tokens))
-    return complaints + [shape for shape in shapes if not re.fullmatch(r"[\d?, ]*", shape)]
+    return complaints + [shape for shape in shapes if not re.fullmatch(r"[\di?, ]*", shape)]
