@@ -1,8 +1,9 @@
 """Files: external data, broken input, and output that is whole or absent."""
 
+import numpy as np
 import onnx
 import pytest
-from onnx_helpers import optimized_program, parsed
+from onnx_helpers import optimized_program, parsed, run
 
 from eqsat.check import compare_programs
 from lowering.errors import EqsatError
@@ -26,6 +27,13 @@ def test_streamed_file_is_the_model(tmp_path):
     save_onnx(program, tmp_path / "out.onnx")
     assert onnx.load(tmp_path / "out.onnx") == to_model(program)
     assert [path.name for path in tmp_path.iterdir()] == ["out.onnx"]
+
+
+def test_bfloat16_weights_are_read_and_folded():
+    source = parsed("(float[4] x) => (float[4] y) {c=Concat<axis=0>(w,w) f=Cast<to=1>(c) y=Add(x,f)}")
+    source.graph.initializer.append(onnx.helper.make_tensor("w", onnx.TensorProto.BFLOAT16, [2], [1.5, -3]))
+    (result,) = run(to_model(optimized_program(source)), {"x": np.ones(4, "float32")})
+    assert result.tolist() == [2.5, -2, 2.5, -2]
 
 
 def test_external_data_stays_external(external, tmp_path):
