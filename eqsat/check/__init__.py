@@ -8,9 +8,10 @@ from typing import Any
 
 from eqsat.check.compare import SECONDS, Prober, Settings, compare
 from eqsat.check.inputs import Feed, InputRanges, assembled, expect_inputs, function_inputs, interface_of
+from eqsat.check.plan import Plan, cases_of
 from eqsat.check.runners import reference_runners
 from eqsat.check.tolerance import differences
-from eqsat.check.trials import Plan, cases_of, feed_of, ordinary_trial
+from eqsat.check.trials import feed_of, ordinary_trial
 from eqsat.check.uses import telling_numbers
 from eqsat.check.verdict import Verdict
 from lowering.errors import EqsatError

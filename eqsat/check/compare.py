@@ -12,17 +12,10 @@ import numpy as np
 
 from eqsat.check.expectation import Expectation, Variants
 from eqsat.check.inputs import Feed, Interface
+from eqsat.check.plan import Plan, cases_of, in_turns, namesake_trials
 from eqsat.check.runners import CannotLoad, Mode, OutOfTime, Runner, Runners
 from eqsat.check.tolerance import Judgement, Results, judge
-from eqsat.check.trials import (
-    Plan,
-    Trial,
-    cases_of,
-    feed_of,
-    in_turns,
-    namesake_trials,
-    unequal_namesakes,
-)
+from eqsat.check.trials import Trial, feed_of, unequal_namesakes
 from eqsat.check.verdict import Verdict
 from lowering.errors import EqsatError
 from lowering.ir import dims
@@ -69,8 +62,8 @@ class Prober:
         try:
             feed = feed_of(trial, self._interface)
             results = self._run(feed, max(seconds, 0))
-        except CannotLoad:
-            raise
+        except CannotLoad as error:
+            raise EqsatError(f"the original cannot be run: {error}") from None
         except EqsatError as error:
             self._failure = error if isinstance(error, OutOfTime) else self._failure or error
             return None
@@ -82,7 +75,7 @@ class Prober:
         if isinstance(self._failure, OutOfTime):
             return f"one run takes more than {self.longest_run:g} s; raise --check-time"
         return (
-            f"no valid inputs were found ({self._failure or 'every result is NaN'}); give the sizes with "
+            f"no valid inputs were found ({self._failure or 'every result is NaN or overflows'}); give the sizes with "
             "--typical-shape, the values' bounds with --input-range, or the inputs themselves with --inputs"
         )
 

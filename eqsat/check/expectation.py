@@ -25,15 +25,18 @@ class Variants:
     """The runners of the original's variants, each made when it is first needed."""
 
     def __init__(self, runners: Runners) -> None:
-        program, entry = runners.program, runners.function
+        program, function = runners.program, runners.function
+        settled = cache(lambda: rounding.settled_values(function, runners.candidate))
 
-        def shaken(seed: int, short_inputs: bool) -> Runner:
-            changed = rounding.shaken(program, entry, runners.wobble, seed=seed, short_inputs=short_inputs)
+        def shaken(seed: int, short: bool) -> Runner:
+            changed = rounding.shaken(
+                program, function.name, runners.wobble, seed, settled(), short_inputs=short
+            )
             return runners.variant(changed)
 
-        self.function, self._replays = program.function(entry), runners.replays
+        self.function, self.as_read, self._replays = function, runners.as_read, runners.replays
         self._shaken = lru_cache(maxsize=_VARIANTS_KEPT)(shaken)
-        self.watching = cache(lambda: runners.variant(overflow.watching(program, entry)))
+        self.watching = cache(lambda: runners.variant(overflow.watching(program, function.name)))
 
     @cached_property
     def _cares_for_short_inputs(self) -> bool:
@@ -64,7 +67,7 @@ class Expectation:
 
     def allow(self, sample: Results) -> None:
         """Takes another result of the original's for right as well."""
-        self._spread = widened(self._spread, self.wanted, sample)
+        self._spread = widened(self._spread, self.wanted, self.wanted, sample)
 
     @property
     def is_unstable(self) -> bool:
@@ -84,11 +87,16 @@ class Expectation:
             fruitless = fruitless + 1 if judgement.wrong == before.wrong else 0
         return judgement
 
+    @cached_property
+    def _centre(self) -> Results:
+        """A fault in reading the original is in its variants too, and must not pass for rounding."""
+        return self._variants.as_read(self.feed, self.seconds) if self._variants.as_read else self.wanted
+
     def _shake(self) -> None:
         runner = self._variants.shaken(self._runs, self.feed)
         self._runs += 1
         try:
-            self.allow(runner(self.feed, self.seconds))
+            self._spread = widened(self._spread, self.wanted, self._centre, runner(self.feed, self.seconds))
         except OutOfTime:
             raise
         except EqsatError:  # the variant is the program as eqsat read it, which may take fewer inputs

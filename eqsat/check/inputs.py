@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,6 +31,7 @@ class Input:
     name: str
     dtype: np.dtype[Any]
     shape: Shape
+    is_optional: bool = False
     promised: tuple[Number, Number] | None = None
     extents: tuple[Dim, ...] = ()  # of the axes that it indexes
     cases: tuple[int, ...] = ()  # its values that choose a branch
@@ -47,6 +49,12 @@ class Interface:
     given: Feed  # the user's own values
     typical: Sizes  # of the symbols that have a typical size
     computed: Dim  # the elements of all of the program's values
+
+    @cached_property
+    def generated(self) -> list[Input]:
+        """Those that were not given, whole or as the fields of a tuple."""
+        fields = tuple(f"{name}." for name, value in self.given.items() if isinstance(value, tuple | list))
+        return [x for x in self.inputs if x.name not in self.given and not x.name.startswith(fields)]
 
     def shapes(self, sizes: Sizes) -> Shapes:
         return {

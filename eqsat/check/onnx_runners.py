@@ -30,7 +30,9 @@ from lowering.ir import dims
 from lowering.ir.dims import Dim
 from lowering.ir.expr import Expr, const
 from lowering.ir.program import Program
-from lowering.ir.types import TensorType, Type, UnknownType, leaves
+from lowering.ir.types import TensorType, Type, UnknownType, is_fixed, leaves
+
+_MOST_OPTIONAL = 8
 
 
 class Subject:
@@ -97,7 +99,8 @@ class Subject:
 
         def results(feed: Feed, seconds: float) -> Results:
             if isinstance(runner := loaded(), EqsatError):
-                is_custom = any(entry.domain not in STANDARD for entry in self._header.opset_import)
+                known = {*STANDARD, *(function.domain for function in self._header.functions)}
+                is_custom = any(entry.domain not in known for entry in self._header.opset_import)
                 raise CannotLoad(f"{runner}{'; for custom operators, give --custom-op-library' * is_custom}")
             return runner(feed, seconds)
 
@@ -146,15 +149,22 @@ def onnx_runners(original: Subject, candidate: Subject) -> Runners:
         return Subject(changed, rewritten=True).runner(optimized=False, replays=replays)
 
     modes = mode("ONNX Runtime", False), mode("ONNX Runtime with its optimizations on", True)
-    return Runners(program, program.function().name, modes, variant, _wobble, replays)
+    functions = program.function(), candidate.program.function()
+    return Runners(program, *functions, modes, variant, _wobble, variant(program), replays)
 
 
 def onnx_interface(original: Subject, candidate: Subject, ranges: InputRanges, given: Feed) -> Interface:
-    """The inputs that the original needs or is given. A size that either model fixes is fixed."""
+    """A size that either model fixes is fixed. Where many inputs have initializers, those are weights, and stay."""
     expect_inputs([*given, *ranges], original.inputs)
     main, inputs = original.program.function(), []
     params = main.inputs
-    for name in dict.fromkeys([*original.required, *given]):
+    optional = [name for name in params if name not in original.required and name in candidate.inputs]
+    optional = [
+        name for name in optional if isinstance(params[name].type, TensorType) and is_fixed(params[name].type)
+    ]
+    for name in dict.fromkeys(
+        [*original.required, *given, *(optional if len(optional) <= _MOST_OPTIONAL else ())]
+    ):
         tensor = original.inputs[name].type.tensor_type
         if not tensor.elem_type and name not in given:
             raise EqsatError(f"nothing was checked: input {name!r} is no tensor, so it must be given")
@@ -169,7 +179,7 @@ def onnx_interface(original: Subject, candidate: Subject, ranges: InputRanges, g
             symbol = dims.symbol(dimension_name(dim) or f"?{name}[{axis}]")
             shape.append(fixed[0] if fixed else read.shape[axis] if isinstance(read, TensorType) else symbol)
         dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type or TensorProto.STRING)
-        inputs.append(Input(name, dtype, tuple(shape)))
+        inputs.append(Input(name, dtype, tuple(shape), is_optional=name in optional))
     return interface_of(original.program, main.name, inputs, ranges, given)
 
 

@@ -41,7 +41,7 @@ def leaves_the_range(function: Function, seen: Results, *, assume_finite: bool) 
 
     Whether a sum or product overflows depends on how it is grouped, so its results then say nothing.
     """
-    nodes, figures = _watched(function), [float(array) for array in seen.values()]
+    nodes, figures = _watched(function), [float(array.sum()) for array in seen.values()]
     infinite = {node for node, count in zip(nodes, figures[0::3], strict=True) if count}
     overflowed = [node for node in infinite - _masked(function) if infinite.isdisjoint(node.operands)]
     if not assume_finite:

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from eqsat.check.inputs import Sizes
 from eqsat.check.runners import Wobble
 from eqsat.check.tolerance import PRECISIONS
-from eqsat.check.uses import name_of
+from eqsat.check.uses import MEASURES, name_of
 from lowering import ops
 from lowering.ir import dtypes
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import CONST, Expr, postorder
 from lowering.ir.operator import Trait
 from lowering.ir.program import Function, Program
-from lowering.ir.types import TensorType, leaves
+from lowering.ir.types import TensorType, elements, leaves
+from lowering.sizing import typical
 
 _SUMS_AND_PRODUCTS = (ops.add, ops.subtract, ops.multiply, ops.bias_add)
 _ARITHMETIC = (*_SUMS_AND_PRODUCTS, ops.divide, ops.power, ops.sqrt, ops.rsqrt)
@@ -46,6 +48,7 @@ _EXACT = _STEPS | _RANKINGS | {
 }  # fmt: skip
 _MASK_FACTOR = 1000  # rules never scale a shift that far, so what such a factor multiplies is not regrouped
 _CURVE_ERRORS = 4  # in epsilons
+_LARGEST_ERROR = 2**-8
 
 
 def is_short(array: Array) -> bool:
@@ -55,38 +58,65 @@ def is_short(array: Array) -> bool:
         return bool(np.all((scaled == np.rint(scaled)) & (np.abs(scaled) <= 4096)))
 
 
-def shaken(program: Program, entry: str, wobble: Wobble, *, seed: int, short_inputs: bool) -> Program:
+def shaken(
+    program: Program, entry: str, wobble: Wobble, seed: int, settled: Collection[Expr], *, short_inputs: bool
+) -> Program:
     """The program with a random error in the operands and the result of each operator that rounds."""
     seeds = random.Random(seed)  # consecutive seeds would give a simple generator related streams
 
     def shake(x: Expr, amount: float | None = None) -> Expr:
         return wobble(x, amount or PRECISIONS[_dtype(x)].wobble, seeds.randrange(1, 1 << 24))
 
-    functions = (_Shaker(f, shake, short_inputs and f.name == entry).function() for f in program.functions)
-    return replace(program, functions=tuple(functions))
+    sizes = getattr(program.origin, "typical_sizes", {})
+    shakers = (_Shaker(f, shake, short_inputs and f.name == entry, settled, sizes) for f in program.functions)
+    return replace(program, functions=tuple(shaker.function() for shaker in shakers))
 
 
 def cares_for_short_inputs(function: Function) -> bool:
     """Whether `short_inputs` changes the variant."""
-    shaker = _Shaker(function, lambda x, amount=None: x, short_inputs=True)
+    shaker = _Shaker(function, lambda x, amount=None: x, short_inputs=True, settled=(), typical={})
     shaker.function()
     arithmetic = {node for node in shaker.simple - shaker.whole if _rounds(node)}
-    decisive = [x for node in function.nodes if _decides(node) for x in node.operands if x in shaker.simple]
-    return not arithmetic.isdisjoint(postorder(decisive))
+    return not arithmetic.isdisjoint(postorder(x for x in _decisive(function) if x in shaker.simple))
 
 
+def settled_values(original: Function, candidate: Function) -> set[Expr]:
+    """The values that both functions compute alike and then decide on. A tie in those is no matter of rounding."""
+    forms: dict[object, int] = {}
+    numbers: dict[Expr, int] = {}
+    for function in (original, candidate):
+        for node in postorder(_decisive(function)):
+            # How a product rounds depends on the bias that it is written with.
+            is_product = Trait.ACCUMULATES in node.op.traits and len(node.operands) > 1
+            if not is_product and node.op.is_pure(node.attrs) and all(x in numbers for x in node.operands):
+                form = node.op, node.attrs, tuple(numbers[x] for x in node.operands)
+                numbers[node] = forms.setdefault(form, len(forms))
+    theirs = {numbers[x] for x in _decisive(candidate) if x in numbers}
+    return {x for x in _decisive(original) if x in numbers and numbers[x] in theirs}
+
+
+def _decisive(function: Function) -> list[Expr]:
+    return [x for node in function.nodes if _decides(node) for x in node.operands if _is_float(x.type)]
+
+
+@dataclass
 class _Shaker:
     """Some arithmetic has one right result, which no rule may change. An error there would excuse real faults.
 
     So such a value is also computed without errors, for the readers that would amplify them.
     """
 
-    def __init__(self, function: Function, shake: Callable[..., Expr], short_inputs: bool) -> None:
-        self.original, self.shake, self.short_inputs = function, shake, short_inputs
+    original: Function
+    shake: Callable[..., Expr]
+    short_inputs: bool
+    settled: Collection[Expr]
+    typical: Sizes
+
+    def __post_init__(self) -> None:
         self.new: dict[Expr, Expr] = {}
         self.plain: dict[Expr, Expr] = {}
         self.whole: set[Expr] = set()  # arithmetic on constants, and on whole numbers such as sizes
-        self.simple = set(function.params)  # sums and products of the inputs and of short constants
+        self.simple = set(self.original.params)  # sums and products of the inputs and of short constants
         self.read: dict[Expr, Expr] = {}  # each value with an error of its own
 
     def function(self) -> Function:
@@ -106,9 +136,8 @@ class _Shaker:
         exact = not _rounds(node) and node.op not in (ops.opaque, ops.call)  # those must not run twice
         if (exact or node.op in _ARITHMETIC) and self.whole.issuperset(node.operands):
             self.whole.add(node)
-        if (exact or node.op in _SUMS_AND_PRODUCTS or _halves(node)) and self.simple.issuperset(
-            node.operands
-        ):
+        keeps_short = exact or node.op in _SUMS_AND_PRODUCTS or _halves(node)
+        if keeps_short and self.simple.issuperset(node.operands):
             self.simple.add(node)
         if node in self.whole or node in self.simple:
             self.plain[node] = _on(node, [self.plain[x] for x in node.operands])
@@ -119,9 +148,11 @@ class _Shaker:
         if node.op is ops.field and _rounds(node.operands[0]) and _is_float(node.type):
             return self._result(node, _on(node, [self.new[node.operands[0]]]))
         decides = _decides(node)
-        return _on(node, [self._decisive(node, x) if decides else self.new[x] for x in node.operands])
+        return _on(node, [self._decided_on(node, x) if decides else self.new[x] for x in node.operands])
 
-    def _decisive(self, node: Expr, x: Expr) -> Expr:
+    def _decided_on(self, node: Expr, x: Expr) -> Expr:
+        if x in self.settled:
+            return x
         if x in self.whole or (self.short_inputs and x in self.simple):
             return self.plain[x]
         if name_of(node) in _RANKINGS and x not in self.simple and _is_float_tensor(x):
@@ -130,9 +161,9 @@ class _Shaker:
         return self.new[x]
 
     def _operand(self, node: Expr, x: Expr) -> Expr:
-        """The further operands of a node that passes through may be parameters, such as a Resize's scales."""
         if _is_float(x.type) and _normalizes(node):  # its own shift can cancel what it has scaled
             return self.shake(self.new[x])
+        # The further operands of a node that passes through may be parameters, such as a Resize's scales.
         is_parameter = node.op in (ops.foreign, ops.opaque) and x is not node.operands[0]
         is_constant = not x.operands and x not in self.original.params
         if not _is_float(x.type) or is_parameter or is_constant:
@@ -149,12 +180,11 @@ class _Shaker:
     def _result(self, node: Expr, y: Expr) -> Expr:
         if not _is_float(y.type):
             return y
-        y = self.shake(y)
-        if name_of(node) in _CURVES | _GATES and _is_float_tensor(y) and _is_float_tensor(y.operands[0]):
+        y = self.shake(y, _error_of_a_long_sum(node, self.typical))
+        if name_of(node) in _CURVES | _GATES and all(map(_is_float_tensor, (y, node.operands[0]))):
             scale = abs(self.new[node.operands[0]]) if name_of(node) in _GATES else 1.0
-            y = self._shifted(
-                y, scale, min(_CURVE_ERRORS * dtypes.epsilon(y.dtype), PRECISIONS[y.dtype].wobble)
-            )
+            amount = min(_CURVE_ERRORS * dtypes.epsilon(y.dtype), PRECISIONS[y.dtype].wobble)
+            y = self._shifted(y, scale, amount)
         self.read[node] = y
         return y
 
@@ -184,6 +214,15 @@ def _rounds(node: Expr) -> bool:
     return bool(node.operands) and not keeps and any(map(_is_float, leaves(node.type)))
 
 
+def _error_of_a_long_sum(node: Expr, sizes: Sizes) -> float | None:
+    """Adding many equal terms in turn rounds the same way each time, so the error grows with their number."""
+    if not _is_float_tensor(node) or not _is_float_tensor(node.operands[0]):
+        return None
+    terms, sums = (elements(typical(x.type, sizes)) for x in (node.operands[0], node))
+    error = dtypes.epsilon("float64" if node.dtype == "float64" else "float32") * terms / max(sums, 1) / 16
+    return min(error, _LARGEST_ERROR) if error > PRECISIONS[node.dtype].wobble else None
+
+
 def _normalizes(node: Expr) -> bool:
     return (
         node.op is ops.batch_norm
@@ -194,7 +233,8 @@ def _normalizes(node: Expr) -> bool:
 
 def _decides(node: Expr) -> bool:
     """Whether the smallest change in an operand can make a jump in the result."""
-    return name_of(node) in _STEPS | _RANKINGS or not any(map(_is_float, leaves(node.type)))
+    gives_no_floats = not any(map(_is_float, leaves(node.type)))
+    return name_of(node) in _STEPS | _RANKINGS or (gives_no_floats and name_of(node) not in MEASURES)
 
 
 def _is_short_constant(node: Expr) -> bool:

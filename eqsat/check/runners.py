@@ -11,13 +11,14 @@ import numpy as np
 from eqsat.backends.numpy import run
 from eqsat.check.inputs import Feed, assembled
 from eqsat.check.tolerance import Results, numbered
+from lowering import ops
 from lowering.errors import EqsatError
 from lowering.ir import dtypes
 from lowering.ir.attrs import Attrs
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr
 from lowering.ir.operator import Kind, Operator
-from lowering.ir.program import Program
+from lowering.ir.program import Function, Program
 from lowering.ir.types import TensorType
 
 # Takes inputs and the seconds that it has. An EqsatError says that the program does not run on those inputs.
@@ -47,19 +48,31 @@ class Mode:
 @dataclass(frozen=True)
 class Runners:
     program: Program  # the original, from which the variants that measure its rounding are made
-    function: str
+    function: Function  # of the original, and of the candidate: those that are compared
+    candidate: Function
     modes: tuple[Mode, ...]  # in the first, the original gives the expected results
     variant: Callable[[Program], Runner]
     wobble: Wobble
+    as_read: Runner | None = None  # of `program` itself, if the original runs from its source instead
     replays: bool = False  # every run draws the same random numbers, so another wobble needs other seeds
 
 
 def reference_runners(original: Program, candidate: Program, function: str) -> Runners:
     def runner(program: Program) -> Runner:
-        return lambda feed, _: numbered(run(program, assembled(original.function(function), feed), function))
+        def results(feed: Feed, seconds: float) -> Results:
+            try:
+                return numbered(run(program, assembled(original.function(function), feed), function))
+            except EqsatError as error:
+                if any(node.op is ops.opaque for node in program.function(function).nodes):
+                    raise CannotLoad(str(error)) from None
+                raise
+
+        return results
 
     mode = Mode("the NumPy reference", runner(original), runner(candidate))
-    return Runners(original, function, (mode,), runner, _wobble)
+    return Runners(
+        original, original.function(function), candidate.function(function), (mode,), runner, _wobble
+    )
 
 
 def _wobbled(attrs: Mapping[str, Any], x: Array) -> Array:

@@ -89,16 +89,15 @@ def numbered(arrays: Sequence[Array]) -> Results:
     return {str(i): array for i, array in enumerate(arrays)}
 
 
-def widened(spread: Results, wanted: Results, sample: Results) -> Results:
-    """The spread, given one more result of the original that differs from `wanted` only by its rounding."""
-    if len(sample) != len(wanted):
+def widened(spread: Results, wanted: Results, centre: Results, sample: Results) -> Results:
+    """The spread of `wanted`, given two results between which there is nothing but rounding."""
+    if not len(wanted) == len(centre) == len(sample):
         return spread
-    wider = {}
-    for (name, want), other in zip(wanted.items(), sample.values(), strict=True):
-        if other.shape != want.shape or is_unstable(spread.get(name)):
-            wider[name] = _UNSTABLE
-        else:
-            wider[name] = np.asarray(np.maximum(spread.get(name, 0.0), distance(other, want)))
+    wider = dict(spread)
+    for (name, want), a, b in zip(wanted.items(), centre.values(), sample.values(), strict=True):
+        if a.shape == want.shape and not is_unstable(spread.get(name)):
+            moved = distance(a, b) if a.shape == b.shape else None
+            wider[name] = _UNSTABLE if moved is None else np.asarray(np.maximum(spread.get(name, 0.0), moved))
     return wider
 
 

@@ -18,7 +18,7 @@ from lowering.ir.types import TensorType, elements
 
 _COMPARISONS = (ops.equal, ops.not_equal, ops.less, ops.less_equal, ops.greater, ops.greater_equal)
 _THRESHOLDS = (*_COMPARISONS, ops.minimum, ops.maximum, ops.clip)
-_MEASURES = ("shape_of", "ndarray_size", "Shape", "Size")
+MEASURES = ("shape_of", "ndarray_size", "Shape", "Size")
 # The operands whose values say how much an operator computes.
 _EXTENTS = {
     **dict.fromkeys(("Range", "ConstantOfShape", "HannWindow", "HammingWindow"), slice(None)),
@@ -59,9 +59,7 @@ def uses_of(program: Program, entry: str) -> Uses:
         pending = list(found)
         while pending:
             node = pending.pop()
-            for x in (
-                [passed[node]] if node in passed else () if name_of(node) in _MEASURES else node.operands
-            ):
+            for x in [passed[node]] if node in passed else () if name_of(node) in MEASURES else node.operands:
                 if x not in found:
                     found[x] = None
                     pending.append(x)

@@ -58,6 +58,13 @@ def _padded(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
     return (np.arange(shape[-1] if shape else 1) < lengths).astype(np.float64).reshape(shape)
 
 
+def _flat_shape(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    """A shape that any tensor can be given: ones, and a last size that is left to be inferred."""
+    values = np.ones(shape)
+    values.flat[-1:] = -1
+    return values
+
+
 def filled(number: float) -> Style:
     return Style("all alike", _among([number]), fill=number)
 
@@ -65,6 +72,7 @@ def filled(number: float) -> Style:
 ORDINARY = Style("ordinary", _normal(1), _uniform(0, 99))
 LENGTHS = Style("lengths", _normal(1))  # integers that are the length of a sequence among the inputs
 BITS, ONES = Style("zeros and ones", _among([0, 1])), Style("ones", _among([1]))
+FLAT = Style("a flat shape", _normal(1), _flat_shape)
 NEGATIVE = Style("negative", _uniform(-3, -0.1), _uniform(-9, -1))
 SIGNED = Style("signed", _normal(3), _normal(10))
 STYLES = (

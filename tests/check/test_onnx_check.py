@@ -2,6 +2,7 @@
 
 import os
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -149,3 +150,16 @@ def test_both_models_draw_the_same_random_numbers():
     found = verdict(row % "0.33333334", most_trials=3)
     assert not found.differences and found.largest
     assert verdict(row % "0.334", seconds=0).differences
+
+
+@pytest.mark.parametrize("wrong", ["Neg(x)", "Concat<axis=0>(x,x)"])
+def test_a_fault_in_reading_does_not_pass_for_rounding(wrong, unforked):
+    right, misread = (read_onnx(model(VECTOR + f"{{y={node}}}")) for node in ("Sin(x)", wrong))
+    original = replace(misread, origin=replace(right.origin, functions=misread.functions))
+    assert compare_programs(original, original, rewritten=True).differences
+
+
+def test_an_input_that_is_a_shape_gets_one_that_fits(unforked):
+    assert verdict(
+        "(float[2,3] x, int64[3] s) => (float[?,?,?] y) {r=Reshape(x,s) y=[[Neg|Abs]](r)}"
+    ).differences
