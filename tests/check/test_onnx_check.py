@@ -41,11 +41,17 @@ def test_exact_arithmetic_in_the_original_excuses_nothing(name, unforked):
 
 @pytest.mark.parametrize("name", ROUNDING)
 def test_rounding_is_no_difference(name, unforked):
-    found = verdict(
-        ROUNDING[name], {"a": (16, 32), "b": (32, 8)} if "regrouped" in name else {}, most_trials=16
-    )
+    weights = {"a": (16, 32), "b": (32, 8)} if "regrouped" in name else {}
+    found = verdict(ROUNDING[name], weights, most_trials=20)
     assert found.differences == () and found.trials > 10
     assert 0 < found.largest.difference <= found.largest.allowed
+
+
+def test_a_shape_that_a_tie_decides_is_left_undecided(unforked):
+    row = """(float[64] x) => (int64[1,?] y) <float k={0.3}, float t={0.9}, float z={3}>
+        {[[s=Mul(x,k) c=Greater(s,t)|c=Greater(x,z)]] y=NonZero(c)}"""
+    found = verdict(row, most_trials=8)
+    assert not found.differences and found.undecided
 
 
 def test_rounding_is_a_difference_when_exact():
