@@ -22,7 +22,7 @@ ANONYMOUS = "?"
 
 @dataclass(frozen=True)
 class Derived:
-    """A factor that is no polynomial of its parts: a floor division, broadcast, minimum or maximum."""
+    """A factor that is no polynomial of its parts: one of `_FUNCTIONS`."""
 
     function: str
     parts: tuple[Dim, ...]
@@ -109,13 +109,7 @@ def _derived(function: str, *parts: Dim) -> Symbolic:
 
 
 def _associative(function: str, *dims: Dim) -> Dim:
-    parts: set[Dim] = set()
-    for dim in dims:
-        match _terms(dim):
-            case (((Derived() as inner,), 1),) if inner.function == function:
-                parts.update(inner.parts)
-            case _:
-                parts.add(dim)
+    parts = {part for dim in dims for part in _parts(dim, function) or (dim,)}
     return _derived(function, *sorted(parts, key=str))
 
 
@@ -135,8 +129,42 @@ def never_negative(dim: Dim) -> bool:
     """Whether the dimension is known to be at least 0 for every size."""
     derived = (f for m, _ in _terms(dim) for f in m if isinstance(f, Derived))
     return all(c >= 0 for _, c in _terms(dim)) and all(
-        (any if f.function == "max" else all)(map(never_negative, f.parts)) for f in derived
+        f.function == "windows" or (any if f.function == "max" else all)(map(never_negative, f.parts))
+        for f in derived
     )
+
+
+def zeros(dim: Dim) -> set[Dim]:
+    """The factors that may be 0. The dimension is 0 exactly when one of them is."""
+    if isinstance(dim, int) or never_negative(dim - 1):
+        return {0} if dim == 0 else set()
+    if len(dim.terms) > 1:
+        return {dim}
+    factors = (Symbolic((((factor,), 1),)) for factor in dim.terms[0][0])
+    return {factor for factor in factors if (parts := _parts(factor, "or")) is None or zeros(parts[1])}
+
+
+def _parts(dim: Dim, function: str) -> tuple[Dim, ...] | None:
+    match _terms(dim):
+        case (((Derived() as inner,), 1),) if inner.function == function:
+            return inner.parts
+    return None
+
+
+def unless_zero(dim: Dim, otherwise: Dim) -> Dim:
+    """The first dimension, or the second where the first is 0."""
+    return (
+        otherwise if dim == 0 else dim if zeros(dim) <= zeros(otherwise) else _derived("or", dim, otherwise)
+    )
+
+
+def windows(room: Dim, stride: int) -> Dim:
+    """The positions of a pool's window in an axis that is longer than it by `room`.
+
+    If `room` is negative, ONNX Runtime divides towards zero and TVM downwards, so this is no floor division.
+    """
+    exact = isinstance(room, int) or never_negative(room) or exact_quotient(room, stride) is not None
+    return room // stride + 1 if exact else _derived("windows", room, stride)
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
@@ -202,6 +230,8 @@ def broadcast(*shapes: Shape) -> Shape:
         known: set[Dim] = {dim for dim in sizes if isinstance(dim, int)}
         if len(known) > 1:
             raise TypeCheckError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+        # Beside a 0, the size that stands in for it can only broadcast to 0.
+        sizes -= {dim for dim in sizes if (parts := _parts(dim, "or")) and parts[0] in sizes}
         sizes = known or sizes or {1}
         result.append(sizes.pop() if len(sizes) == 1 else _associative("broadcast", *sizes))
     return tuple(reversed(result))
@@ -212,6 +242,8 @@ _FUNCTIONS: dict[str, Callable[[list[int]], int]] = {
     "broadcast": lambda parts: max((part for part in parts if part != 1), default=1),
     "min": min,
     "max": max,
+    "or": lambda parts: parts[0] or parts[1],
+    "windows": lambda parts: max((parts[0] if parts[0] >= 0 else parts[0] + parts[1] - 1) // parts[1] + 1, 0),
 }
 
 

@@ -73,12 +73,17 @@ def kernel_letters(count: int, transposed: bool = False) -> str:
     return ("IO" if transposed else "OI") + "DHW"[-count:]
 
 
-def window_extent(extent: Dim, attrs: Mapping[str, Any], window: Dim, axis: int, ceil: bool = False) -> Dim:
-    """How many positions a window takes along a spatial axis."""
-    stride, padding = attrs["strides"][axis], attrs["padding"][axis :: len(attrs["strides"])]
-    room = extent + sum(padding) - (window - 1) * attrs["dilation"][axis] - 1
+def window_room(extent: Dim, attrs: Mapping[str, Any], window: Dim, axis: int) -> Dim:
+    """By how much a spatial axis, with its padding, is longer than a window."""
+    padding = attrs["padding"][axis :: len(attrs["strides"])]
+    room: Dim = extent + sum(padding) - (window - 1) * attrs["dilation"][axis] - 1
     expect(not isinstance(room, int) or room >= 0, "the window is larger than the padded operand")
-    positions: Dim = (room + (stride - 1) * ceil) // stride + 1
+    return room
+
+
+def window_extent(extent: Dim, attrs: Mapping[str, Any], window: Dim, axis: int) -> Dim:
+    """How many positions a convolution's window takes along a spatial axis."""
+    positions: Dim = window_room(extent, attrs, window, axis) // attrs["strides"][axis] + 1
     return positions
 
 

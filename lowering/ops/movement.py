@@ -122,7 +122,13 @@ def split_points(attrs: Mapping[str, Any], extent: Dim) -> list[Dim]:
 
 def _split_type(attrs: Draft, x: TensorType) -> TupleType:
     axis = attrs["axis"] = axis_in(attrs["axis"], x.rank)
-    return TupleType(tuple(_resized(x, axis, b - a) for a, b in pairwise(split_points(attrs, x.shape[axis]))))
+    points = split_points(attrs, x.shape[axis])
+    if isinstance(attrs["indices_or_sections"], int):
+        sizes = [points[1]] * (len(points) - 1)
+    else:  # a symbolic axis may end before an index
+        cuts = pairwise((0, *attrs["indices_or_sections"], END))
+        sizes = [_slice_extent(x.shape[axis], begin, end, 1) for begin, end in cuts]
+    return TupleType(tuple(_resized(x, axis, size) for size in sizes))
 
 
 split = Operator(

@@ -27,7 +27,7 @@ from lowering.ops.common import (
     result_layout,
     spatial,
 )
-from lowering.ops.convolutions import taps, window_attrs, window_extent
+from lowering.ops.convolutions import taps, window_attrs, window_room
 from lowering.ops.reductions import average, extreme, may_reduce_nothing, of_nothing, quotient, total
 
 
@@ -104,7 +104,12 @@ def _windowed(count: int, averages: bool) -> Operator:
     def space_rule(attrs: Draft, space: Shape) -> Shape:
         window_attrs(attrs, count, "layout")
         window = attrs["pool_size"] = spatial(attrs["pool_size"], count, "pool_size")
-        return tuple(window_extent(space[i], attrs, window[i], i, attrs["ceil_mode"]) for i in range(count))
+        return tuple(
+            dims.windows(
+                window_room(space[i], attrs, window[i], i) + (stride - 1) * attrs["ceil_mode"], stride
+            )
+            for i, stride in enumerate(attrs["strides"])
+        )
 
     def windows(attrs: Attrs, x: Array, padding: Any, beyond: Any) -> Array:
         """Every window, along a new first axis. `beyond` fills what ceil_mode adds to the padding."""

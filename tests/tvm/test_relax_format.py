@@ -80,3 +80,9 @@ def test_kernel_is_told_a_symbol_that_its_operands_hide() -> None:
 def test_operator_that_relax_lacks_is_named() -> None:
     with pytest.raises(EqsatError, match="cannot write round as Relax"):
         write_relax(as_program(ops.round_(x(3))))
+
+
+def test_window_that_relax_would_leave_out_is_refused() -> None:
+    check_both_ways(ops.max_pool1d(x(1, 1, 6), 3, 2, padding=1, ceil_mode=True))
+    with pytest.raises(EqsatError, match="leaves out a last window"):
+        write_relax(as_program(ops.max_pool1d(x(1, 1, 5), 2, 2, padding=1, ceil_mode=True)))

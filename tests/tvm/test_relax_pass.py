@@ -152,3 +152,30 @@ def test_network_from_the_onnx_importer() -> None:
     assert not {"relax.clip", "relax.maximum", "relax.nn.batch_norm"} & set(all_operators(after))
     assert len(operator_names(after["main"])) < len(operator_names(before["main"])) / 2
     assert_agree(before, after, *([RNG.integers(0, 256, (n, 8, 8, 3), np.uint8)] for n in (1, 3)))
+
+
+def _part(index: int, parts: Any) -> Callable[..., Any]:
+    return lambda builder, x: relax.TupleGetItem(builder.emit(R.split(x, parts, 2)), index)
+
+
+SIZED = {
+    "uneven split": _part(0, 2),
+    "last of an uneven split": _part(2, 3),
+    "split at indices": _part(1, [1, 2]),
+    "pool": lambda b, x: R.nn.max_pool1d(x, 3, 2),
+    "ceil mode pool": lambda b, x: R.nn.max_pool1d(x, 2, 2, 1, ceil_mode=True),
+    "conv": lambda b, x: R.nn.conv1d(x, relax.const(normal(1, 1, 3)), 2),
+    "slice": lambda b, x: R.strided_slice(x, [2], [-3], [-1], [2]),
+    "backward slice": lambda b, x: R.strided_slice(x, [2], [4], [0], [-2]),
+}
+
+
+@pytest.mark.parametrize("name", SIZED)
+def test_symbolic_sizes_are_those_of_relax(name: str) -> None:
+    def body(builder: Any, x: Any) -> Any:
+        return R.negative(R.negative(R.exp(builder.emit(SIZED[name](builder, x)))))
+
+    before = module_of(body, ([1, 1, tvm.tirx.Var("n", "int64")], "float32"))
+    after = relax_pass()(before)
+    assert "relax.negative" not in all_operators(after)
+    assert_agree(before, after, *([normal(1, 1, n)] for n in (2, 3, 5, 8, 9)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from lowering.formats.relax.shapes import Symbols
 from lowering.ir.constant import Constant
 from lowering.ir.expr import CONST, VAR, Expr, apply, field
 from lowering.ir.program import Function, Program
-from lowering.ir.types import TensorType, Type, compatible, leaves
+from lowering.ir.types import TensorType, Type, compatible, is_fixed, leaves
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,18 +107,33 @@ class Reader:
         result = self.symbols.read_type(value.ty)
         name = str(getattr(value.op, "name", None) or getattr(value.op, "name_hint", "call"))
         try:
-            node = self._known_call(name, value, result)
+            node = self._known_call(name, value, result, self.expression)
             expect(compatible(node.type, result), "Relax gives the call another type")
+            expect(
+                is_fixed(result) or self._has_relax_sizes(name, value, node), "Relax may give it other sizes"
+            )
         except EqsatError:
             variables = tuple(data_variables(value))
             attrs = {"name": name, "type": result, "source": Source(value, variables)}
             return apply(ops.opaque, [self.expression(variable) for variable in variables], attrs)
         return node
 
-    def _known_call(self, name: str, value: Any, result: Type) -> Expr:
+    def _has_relax_sizes(self, name: str, value: Any, node: Expr) -> bool:
+        """Whether the record, on the operands' types as Relax has them, gives Relax's very formulas.
+
+        The two part where a split is uneven, or a pool's last window starts in the padding. A forward slice is
+        clamped alike, but Relax writes the formula otherwise.
+        """
+        if node.op is ops.strided_slice and min(node.attrs["strides"], default=1) > 0:
+            return not value.attrs.assume_inbound
+        symbols, result = self.symbols, self.symbols.read_type(value.ty)
+        alone = self._known_call(name, value, result, lambda arg: VAR("operand", symbols.read_type(arg.ty)))
+        return alone.type == result or symbols.read_type(symbols.write_type(alone.type)) == result
+
+    def _known_call(self, name: str, value: Any, result: Type, read: Callable[[Any], Expr]) -> Expr:
         name = name.removeprefix("relax.")
         expect(isinstance(value.op, self._ir.Op) and (name in FORMS or name in BY_RELAX_NAME), "unknown")
-        args = [self._argument(arg) for arg in value.args]
+        args = [read(arg) if self._is_data(arg) else _plain(arg) for arg in value.args]
         expect(
             all(_is_known(arg.type) for arg in args if isinstance(arg, Expr)), "an operand's type is unknown"
         )
@@ -135,12 +150,11 @@ class Reader:
         given = {ours: attrs[theirs] for theirs, ours in row.attributes.items() if attrs[theirs] is not None}
         return ops.OPERATORS[row.ours](*args, **given)
 
-    def _argument(self, arg: Any) -> Any:
-        is_data = isinstance(arg.ty, self._relax.TensorType) or (
+    def _is_data(self, arg: Any) -> bool:
+        return isinstance(arg.ty, self._relax.TensorType) or (
             isinstance(arg.ty, self._relax.TupleType)
             and any(isinstance(type, self._relax.TensorType) for type in arg.ty.fields)
         )
-        return self.expression(arg) if is_data else _plain(arg)
 
 
 def read_relax(module: Any, name: str = "main") -> Program:

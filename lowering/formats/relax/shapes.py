@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from lowering.errors import EqsatError
@@ -17,7 +17,15 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Dim]] = {
     "Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "FloorDiv": operator.floordiv,
     "Min": dims.minimum, "Max": dims.maximum,
 }  # fmt: skip
-_DERIVED = {"floordiv": "floordiv", "min": "min", "max": "max", "broadcast": "max"}
+# Each takes TVM's module of scalar expressions, and two parts.
+_DERIVED: dict[str, Callable[[Any, Any, Any], Any]] = {
+    "floordiv": lambda tirx, a, b: tirx.floordiv(a, b),
+    "min": lambda tirx, a, b: tirx.min(a, b),
+    "max": lambda tirx, a, b: tirx.max(a, b),
+    "broadcast": lambda tirx, a, b: tirx.if_then_else(a == 1, b, a),
+    "or": lambda tirx, a, b: tirx.if_then_else(a == 0, b, a),
+    "windows": lambda tirx, room, stride: tirx.floordiv(room, stride) + 1,
+}
 
 
 class Symbols:
@@ -59,7 +67,7 @@ class Symbols:
 
         def factor(part: str | Derived) -> Any:
             if isinstance(part, Derived):
-                return reduce(getattr(tirx, _DERIVED[part.function]), map(self.write_dim, part.parts))
+                return reduce(partial(_DERIVED[part.function], tirx), map(self.write_dim, part.parts))
             if part not in self.variables:
                 self.variables[part] = tirx.Var(part, "int64")
             return self.variables[part]

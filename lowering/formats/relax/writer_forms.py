@@ -21,6 +21,7 @@ from lowering.ir import dims, dtypes, layouts
 from lowering.ir.dims import Shape
 from lowering.ir.dtypes import Array, Number
 from lowering.ir.expr import Expr
+from lowering.ops.common import layout_of, result_layout
 from lowering.ops.norms import instance_axes
 from lowering.ops.pointwise import clip_bounds
 from lowering.ops.reductions import reduced_count
@@ -195,6 +196,18 @@ def _split(call: Call) -> Any:
     return by_table(call)
 
 
+def _pool(call: Call) -> Any:
+    attrs, letters = call.attrs, call.node.op.layout_attributes["layout"]
+    extents = layouts.logical_shape(call.node.operands[0].shape, layout_of(attrs, "layout", letters))[2:]
+    counts = layouts.logical_shape(call.node.shape, result_layout(attrs, "layout", letters))[2:]
+    for i, (extent, count) in enumerate(zip(extents, counts, strict=True) if attrs["ceil_mode"] else ()):
+        stride, (before, after) = attrs["strides"][i], attrs["padding"][i :: len(extents)]
+        always = stride - 1 + after <= (attrs["pool_size"][i] - 1) * attrs["dilation"][i]
+        inside = always or dims.never_negative(extent + before - 1 - (count - 1) * stride)
+        expect(inside, "Relax leaves out a last window that starts in the padding")
+    return by_table(call)
+
+
 def _resize(call: Call, attrs: Mapping[str, Any]) -> Any:
     usual = "round" if attrs["coordinate_transformation_mode"] == "align_corners" else "floor"
     given = {name: attrs[name] for name in RESIZE_ATTRIBUTES} | {
@@ -221,6 +234,7 @@ FORMS: dict[str, Callable[[Call], Any]] = {
     **dict.fromkeys(("nn.dense", "nn.matmul", "nn.batch_matmul"), _matmul),
     **dict.fromkeys(("image.resize2d", "image.resize3d"), lambda call: _resize(call, call.attrs)),
     **dict.fromkeys(("nn.conv2d", "nn.contrib_depthwise_conv2d_NCHWc"), partial(_conv, name="nn.conv2d")),
+    **dict.fromkeys((f"nn.{kind}_pool{n}d" for kind in ("max", "avg") for n in "123"), _pool),
     "expand_dims": lambda call: _expanded(call.x, call.attrs["axis"], call.attrs["num_newaxis"]),
     "copy": lambda call: call.x,
     "cast_like": lambda call: op("astype", call.x, call.node.dtype),
