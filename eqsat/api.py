@@ -43,12 +43,16 @@ def program_of(value: Any) -> Program:
     return as_program(value.program if isinstance(value, Result) else value)
 
 
+def _reading(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: keywords[name] for name in _ONNX_OPTIONS if keywords.get(name) is not None}
+
+
 def prepared(value: Any, keywords: Mapping[str, Any]) -> tuple[Program, Options]:
     """The program as the options for ONNX leave it, and the other options, checked."""
     options = checked_options(
         {k: v for k, v in keywords.items() if k not in _ONNX_OPTIONS}, also=_ONNX_OPTIONS
     )
-    reading = {name: keywords[name] for name in _ONNX_OPTIONS if keywords.get(name) is not None}
+    reading = _reading(keywords)
     if "onnx" in sys.modules and isinstance(value, sys.modules["onnx"].ModelProto):
         return onnx.read_onnx(value, onnx.OnnxOptions(**reading)), options
     program = program_of(value)
@@ -66,10 +70,16 @@ def parse(text: str) -> Program:
 
 def load(path: str | os.PathLike[str]) -> Program:
     """A program from a file: an ONNX model if its name or its content says so, and otherwise Relay text."""
-    file = _path(path)
+    return load_for(_path(path), {})
+
+
+def load_for(file: Path, keywords: Mapping[str, Any]) -> Program:
+    """A model is read with the keywords of `optimize`, so that `prepared` need not read it again."""
     with files.os_errors("read", file):
         is_model = file.suffix.lower() == ".onnx" or external_data.is_model(file)
-    return onnx.read_onnx(file) if is_model else read_relay(files.read_text(file), str(file))
+    if is_model:
+        return onnx.read_onnx(file, onnx.OnnxOptions(**_reading(keywords)))
+    return read_relay(files.read_text(file), str(file))
 
 
 def saves_as_onnx(program: Program, file: Path, *, fused: bool) -> bool:

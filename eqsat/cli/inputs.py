@@ -5,8 +5,9 @@ from __future__ import annotations
 import sys
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -28,13 +29,13 @@ ProgramFile = Annotated[
 ]
 
 
-def read_program(path: Path) -> Program:
+def read_program(path: Path, keywords: Mapping[str, Any] | None = None) -> Program:
     if str(path) == STANDARD_STREAM:
         if sys.stdin is None:
             raise EqsatError("cannot read <stdin>: it is closed")
         with files.os_errors("read", "<stdin>"):
             return read_relay(files.read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>")
-    return api.load(path)
+    return api.load_for(path, keywords or {})
 
 
 def read_arrays(path: Path) -> dict[str, Array]:

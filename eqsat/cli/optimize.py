@@ -66,7 +66,7 @@ def optimize(
         raise EqsatError(f"the report would replace the input, {file}")
     arrays = None if inputs is None else read_arrays(inputs)
     with display.progress() as progress:
-        program, checked = api.prepared(read_program(file), options)
+        program, checked = api.prepared(read_program(file, options), options)
         _expect_room(program, target, report, fused=fused)
         result = optimize_program(program, checked, progress)
         verdict = None

@@ -140,8 +140,16 @@ def zeros(dim: Dim) -> set[Dim]:
         return {0} if dim == 0 else set()
     if len(dim.terms) > 1:
         return {dim}
-    factors = (Symbolic((((factor,), 1),)) for factor in dim.terms[0][0])
-    return {factor for factor in factors if (parts := _parts(factor, "or")) is None or zeros(parts[1])}
+    return {zero for factor in dim.terms[0][0] for zero in _factor_zeros(factor)}
+
+
+def _factor_zeros(factor: str | Derived) -> set[Dim]:
+    match factor:
+        case Derived("broadcast" | "min", parts) if all(map(never_negative, parts)):
+            return set().union(*map(zeros, parts))
+        case Derived("or", (_, otherwise)) if not zeros(otherwise):
+            return set()
+    return {Symbolic((((factor,), 1),))}
 
 
 def _parts(dim: Dim, function: str) -> tuple[Dim, ...] | None:
@@ -196,6 +204,10 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     return _polynomial(terms)
 
 
+def total(dims: Iterable[Dim]) -> Dim:
+    return _polynomial(term for dim in dims for term in _terms(dim))
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     result: Dim = 1
     for dim in dims:
@@ -222,6 +234,12 @@ def may_reach(dim: Dim, size: int) -> bool:
     return not isinstance(dim, int) or dim >= size
 
 
+def _stronger(dim: Dim) -> set[Dim]:
+    """A size that this one can only broadcast to: it is that size with a cap above 0, or replaced where it is 0."""
+    uncapped = [part for part in _parts(dim, "min") or () if not never_negative(part - 1)]
+    return {*(uncapped if len(uncapped) == 1 else ()), *(_parts(dim, "or") or ())[:1]}
+
+
 def broadcast(*shapes: Shape) -> Shape:
     """NumPy's broadcasting. A symbol may be 1, so two different symbols give a third size."""
     result: list[Dim] = []
@@ -230,8 +248,7 @@ def broadcast(*shapes: Shape) -> Shape:
         known: set[Dim] = {dim for dim in sizes if isinstance(dim, int)}
         if len(known) > 1:
             raise TypeCheckError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-        # Beside a 0, the size that stands in for it can only broadcast to 0.
-        sizes -= {dim for dim in sizes if (parts := _parts(dim, "or")) and parts[0] in sizes}
+        sizes -= {dim for dim in sizes if not _stronger(dim).isdisjoint(sizes)}
         sizes = known or sizes or {1}
         result.append(sizes.pop() if len(sizes) == 1 else _associative("broadcast", *sizes))
     return tuple(reversed(result))

@@ -79,7 +79,7 @@ def concatenate_type(attrs: Draft, *xs: TensorType) -> TensorType:
     axis = attrs["axis"] = axis_in(attrs["axis"], xs[0].rank)
     expect(all(x.rank == xs[0].rank for x in xs), "the operands must have one rank")
     rest = _agreed_shape([_resized(x, axis, 1).shape for x in xs])
-    return _resized(TensorType(rest, dtype), axis, sum(x.shape[axis] for x in xs))
+    return _resized(TensorType(rest, dtype), axis, dims.total(x.shape[axis] for x in xs))
 
 
 def _concatenate_map(node: Expr) -> AxisMap:

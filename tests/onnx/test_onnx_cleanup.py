@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 from onnx_helpers import cleaned, op_types, optimized, optimized_program, parsed, run
 
-from lowering.formats.onnx import to_model
+from lowering.formats.onnx import read_onnx, to_model
 
 I8 = np.arange(-8, 8, dtype=np.int8).reshape(4, 4)
 GELU = "(float[n,8] x) => (float[n,8] y) <float r={1.4142135}, float one={1}, float h={0.5}> "
@@ -165,6 +165,23 @@ def test_tied_weight_is_not_folded_into_a_second_copy():
 def test_fold_limit(limit, folds):
     source = parsed("() => (int64[5000] y) <int64 a={0}, int64 b={5000}, int64 c={1}> {y=Range(a,b,c)}")
     assert op_types(cleaned(source, fold_limit=limit)) == ([] if folds else ["Range"])
+
+
+@pytest.mark.parametrize("length", [60, 1000])
+def test_reading_keeps_to_one_budget(length):
+    """Each Range is within the limit on one constant, and one of 60 elements would pass for a shape."""
+    nodes = " ".join(
+        f"a{i}=Constant<value_int={i}>() b{i}=Add(a{i},n) r{i}=Range(a{i},b{i},one)" for i in range(150)
+    )
+    parts = ",".join(f"r{i}" for i in range(150))
+    source = parsed(
+        f"(int64[1] x) => (int64[?] y) <int64 n={{{length}}}, int64 one={{1}}> {{{nodes} y=Concat<axis=0>(x,{parts})}}"
+    )
+    program, feed = read_onnx(source), {"x": np.zeros(1, np.int64)}
+    model, budget = to_model(program), (source.ByteSize() + 65536) // 2
+    growth = sum(len(tensor.raw_data) for tensor in model.graph.initializer) - program.origin.weight_bytes
+    assert budget / 2 < growth <= budget
+    np.testing.assert_array_equal(run(model, feed), run(source, feed))
 
 
 def test_quantized_group_stays_intact():

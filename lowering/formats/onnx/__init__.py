@@ -15,6 +15,8 @@ from lowering.ir.program import Program
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from lowering.formats.onnx.files import Written
+
 __all__ = [
     "OnnxOptions",
     "is_onnx",
@@ -47,13 +49,19 @@ def read_onnx(source: Path | str | ModelProto, options: OnnxOptions = _DEFAULTS)
 
 def reread(program: Program, options: OnnxOptions) -> Program:
     """The program as it is under other options."""
-    from lowering.formats.onnx.model import read_model
+    from lowering.formats.onnx.model import read_model, typical_sizes
 
     origin = program.origin
     if not isinstance(origin, Origin):
         raise EqsatError("options for ONNX models were given, but the program was not read from one")
     if options == origin.options:
         return program
+    unread = replace(
+        origin.options, typical_shape=options.typical_shape, custom_op_library=options.custom_op_library
+    )
+    if options == unread and options.outputs is None:
+        sizes = typical_sizes(program.functions[0].inputs, options.typical_shape)
+        return replace(program, origin=replace(origin, options=options, typical_sizes=sizes))
     if program.functions is origin.functions:
         return _promising(read_model(origin.model, origin.path, options), origin.metadata)
     return read_model(to_model(program), None, options)
@@ -69,10 +77,9 @@ def to_model(program: Program) -> ModelProto:
 def save_onnx(program: Program, path: Path | str) -> None:
     """Weights go to `<path>.data` if the source had external data, or if one file cannot hold them."""
     from lowering.formats.onnx.files import save_model
-    from lowering.formats.onnx.writer import write_model
 
     external = is_onnx(program) and program.origin.external
-    save_model(write_model(program), Path(path), external=external, source=source_file(program))
+    save_model(_written(program), Path(path), external=external, source=source_file(program))
 
 
 def source_file(program: Program) -> Path | None:
@@ -82,9 +89,18 @@ def source_file(program: Program) -> Path | None:
 def node_counts(program: Program) -> tuple[int, int]:
     """Of the model that the program was read from, and of the one that it is written as."""
     from lowering.formats.onnx.graphs import count_nodes
+
+    return count_nodes(program.origin.model), count_nodes(_written(program).model)
+
+
+def _written(program: Program) -> Written:
+    """A result is counted and then saved, and is spelled out once for both."""
     from lowering.formats.onnx.writer import write_model
 
-    return count_nodes(program.origin.model), count_nodes(write_model(program).model)
+    last: list[tuple[object, Written]] = program.origin.last_written if is_onnx(program) else []
+    if not last or last[0][0] is not program.functions:
+        last[:] = [(program.functions, write_model(program))]
+    return last[0][1]
 
 
 def with_promises(program: Program, promises: Mapping[str, str]) -> Program:

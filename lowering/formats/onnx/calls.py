@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias, Union
@@ -31,6 +31,8 @@ class Call:
     def in_opset(self, opset: int) -> Call:
         """With the attributes that the opset takes as inputs moved there."""
         names = opsets.moved_inputs(self.op_type, opset)
+        if not names:
+            return self
         attributes = dict(self.attributes)
         inputs = list(self.inputs)
         for name in names:
@@ -61,19 +63,18 @@ def dtype_of(operand: Operand) -> str:
     return operand.dtype.name if isinstance(operand, np.ndarray) else operand.dtype
 
 
-def calls_in(operand: Operand | None, opset: int) -> Iterator[Call]:
-    if isinstance(operand, Call):
-        written = operand.in_opset(opset)
-        for inner in written.inputs:
-            yield from calls_in(inner, opset)
-        yield written
+def calls_in(operand: Operand | None, opset: int) -> list[Call]:
+    if not isinstance(operand, Call):
+        return []
+    written = operand.in_opset(opset)
+    return [each for x in written.inputs if isinstance(x, Call) for each in calls_in(x, opset)] + [written]
 
 
 def exists(written: Call, opset: int, *, runs: bool) -> bool:
     """Whether the opset has the call, and with `runs` also whether ONNX Runtime has a kernel for it."""
-    if any(isinstance(value, Expr | Call | Constant) for value in written.attributes.values()):
+    if written.attributes and any(isinstance(v, Expr | Call | Constant) for v in written.attributes.values()):
         return False
-    inputs = tuple(None if operand is None else dtype_of(operand) for operand in written.inputs)
+    inputs = tuple([None if operand is None else dtype_of(operand) for operand in written.inputs])
     return _exists(written.op_type, opset, inputs, written.dtype, tuple(written.attributes), runs)
 
 

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from onnx import GraphProto, NodeProto
+from onnx import GraphProto, NodeProto, TypeProto
 
 from lowering.errors import EqsatError
-from lowering.formats.onnx.graphs import STANDARD, describe
+from lowering.formats.onnx.graphs import STANDARD, describe, interface, subgraphs
 from lowering.formats.onnx.origin import Body
 from lowering.formats.onnx.scope import Place, Scope
 from lowering.formats.onnx.sizes import Sizes
+from lowering.formats.onnx.value_types import declared_dtype, read_type, shapeless
 from lowering.formats.onnx.view import View
 from lowering.ir.expr import CONST, VAR, Expr
 from lowering.ir.types import TensorType, Type, UnknownType, elements
@@ -90,47 +91,72 @@ def _must_fail(reader: Reader, place: Place) -> bool:
 
 
 def read_body(reader: Reader, node: View, graph: GraphProto, place: Place) -> ReadBody:
-    is_loop = node.proto.op_type == "Loop"
-    types = [reader.facts.ranked(value.type) for value in graph.input]
-    if is_loop:
-        types[1:] = _carried(types[1:], [None if x is None else x.type for x in node.inputs[1:]])
+    """A variable of a loop keeps its rank only if every value that it takes is known to have it."""
+    facts, inputs = reader.facts, interface(graph, node.proto).input
+    declared = [read_type(value.type, lambda dim: facts.sizes.fresh()) for value in inputs]
+    types, carried = _first_types(node, declared)
     while True:
-        scope = Scope(reader.facts, place.scope)
-        names = {v.name: scope.parameter(VAR(v.name, t)) for v, t in zip(graph.input, types, strict=True)}
-        with reader.facts.sizes.conditionally():
+        scope = Scope(facts, place.scope)
+        names = {v.name: scope.parameter(VAR(v.name, t)) for v, t in zip(inputs, types, strict=True)}
+        facts.protos.update(
+            {
+                names[v.name]: shapeless(v.type)
+                for v in inputs
+                if not declared_dtype(v.type) and v.type.WhichOneof("value")
+            }
+        )
+        with facts.sizes.conditionally():
             values = reader.graph(graph, scope, place.names.new_child(names), [v.name for v in graph.output])
         results = [value.type for value in values]
-        if not is_loop or types[1:] == (kept := _carried(types[1:], results)):
+        if types[carried] == (kept := _confirmed(types[carried], list(map(_rank, values)))):
             break
-        types[1:] = kept
+        types[carried] = kept
     function, captures = scope.function(f"{node.proto.op_type.lower()}_body_{len(reader.bodies)}", values)
     reader.bodies[function.name] = function
     return ReadBody(Body(function.name, len(captures)), captures, results)
 
 
-def _carried(declared: list[Type], actual: Sequence[Type | None]) -> list[Type]:
-    """A loop's variables keep their declared rank only if every value that they take is known to have it."""
-    types = list(declared)
-    for i, (type, other) in enumerate(zip(declared, actual, strict=False)):
-        if isinstance(type, TensorType) and other is not None and getattr(other, "rank", None) != type.rank:
-            types[i] = UnknownType(type.dtype)
-    return types
+def _first_types(node: View, declared: list[Type]) -> tuple[list[Type], slice]:
+    """The types of a body's inputs in its first run, and which of them take its results in later ones."""
+    op_type = node.proto.op_type if node.proto.domain in STANDARD else None
+    ranks = [None if x is None else _rank(x) for x in node.inputs]
+    if op_type == "Loop":  # the runtime makes the count and the condition in the declared rank
+        return declared[:2] + _confirmed(declared[2:], ranks[2:]), slice(1, None)
+    if op_type == "Scan" and node.opset >= 9:
+        states = max(len(ranks) - node.get("num_scan_inputs"), 0)
+        sliced = [None if rank is None else rank - 1 for rank in ranks[states:]]
+        return _confirmed(declared, ranks[:states] + sliced), slice(states)
+    return _confirmed(declared, []), slice(0)
 
 
-def result_types(node: View, bodies: list[ReadBody]) -> list[Type]:
+def _confirmed(declared: list[Type], ranks: Sequence[int | None]) -> list[Type]:
+    """The types, of which each keeps its rank if that is the one beside it."""
+    return [
+        UnknownType(type.dtype) if isinstance(type, TensorType) and type.rank != rank else type
+        for type, rank in zip(declared, itertools.chain(ranks, itertools.repeat(None)), strict=False)
+    ]
+
+
+def result_types(node: View, bodies: list[ReadBody]) -> list[tuple[Type, TypeProto]]:
+    """For one of ONNX's own operators."""
     proto, results = node.proto, [body.results for body in bodies]
-    count = len(proto.output)
+    count, is_loop = len(proto.output), proto.op_type == "Loop"
     types: list[Type] = [UnknownType()] * count
-    if proto.domain in STANDARD and proto.op_type == "If" and list(map(len, results)) == [count] * 2:
-        types = [_either(a, b, node.sizes) for a, b in zip(*results, strict=True)]
-    elif proto.domain in STANDARD and proto.op_type in ("Loop", "Scan"):
-        returned = results[0][proto.op_type == "Loop" :]
-        types[: len(returned)] = [UnknownType(getattr(type, "dtype", None)) for type in returned[:count]]
-    return [type for name, type in zip(proto.output, types, strict=True) if name]
+    protos = [TypeProto()] * count
+    if proto.op_type in ("If", "Loop", "Scan"):
+        declared = [value.type for value in subgraphs(proto)[0].output][is_loop:]
+        for i, (type, described) in enumerate(zip(results[0][is_loop:][:count], declared, strict=False)):
+            types[i] = UnknownType(getattr(type, "dtype", None) or declared_dtype(described))
+            protos[i] = shapeless(described)
+    if proto.op_type == "If" and list(map(len, results)) == [count] * 2:
+        types = [_either(a, b, node.sizes) or type for a, b, type in zip(*results, types, strict=True)]
+    return [
+        (type, described) for name, type, described in zip(proto.output, types, protos, strict=True) if name
+    ]
 
 
-def _either(a: Type, b: Type, sizes: Sizes) -> Type:
+def _either(a: Type, b: Type, sizes: Sizes) -> Type | None:
     if isinstance(a, TensorType) and isinstance(b, TensorType) and a.rank == b.rank:
         pairs = zip(a.shape, b.shape, strict=True)
         return TensorType(tuple(m if m == n else sizes.fresh() for m, n in pairs), a.dtype)
-    return UnknownType(getattr(a, "dtype", None) or getattr(b, "dtype", None))
+    return None

@@ -37,7 +37,8 @@ def declarations(program: Program, main: Function, source: ModelProto) -> dict[E
 
 
 def _declared(program: Program, main: Function) -> Iterator[Expr]:
-    if isinstance(program.origin, Origin) and program.origin.options.independent_dims:
+    origin = program.origin
+    if isinstance(origin, Origin) and origin.options.independent_dims and not origin.as_written:
         computed = (x for f in program.functions for x in f.nodes if x.op not in (VAR, CONST))
         yield from (x for x in computed if isinstance(x.type, TensorType) and not dims.is_static(x.shape))
     elif any(node.op is ops.conv2d for node in main.nodes):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, MutableSequence
+from typing import Any, NamedTuple, TypeVar
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from lowering.errors import EqsatError
 
@@ -27,8 +27,23 @@ def emptied(graph: GraphProto) -> GraphProto:
     return without(graph, "node", "initializer", "sparse_initializer", "value_info")
 
 
+def interface(graph: GraphProto, owner: NodeProto) -> GraphProto:
+    """A subgraph's inputs and outputs. Until IR version 4, its initializers had to be listed as inputs too."""
+    header = emptied(graph)
+    if len(graph.input) != (0 if owner.op_type == "If" else len(owner.input)):
+        keep(header.input, {v.name for v in graph.input} - {tensor.name for tensor in graph.initializer})
+    return header
+
+
+def keep(values: MutableSequence[ValueInfoProto], names: set[str]) -> None:
+    for index in reversed(range(len(values))):
+        if values[index].name not in names:
+            del values[index]
+
+
 def subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [graph for a in node.attribute for graph in ([a.g] if a.HasField("g") else a.graphs)]
+    attributes = node.attribute
+    return [g for a in attributes for g in ([a.g] if a.HasField("g") else a.graphs)] if attributes else []
 
 
 def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
@@ -56,32 +71,47 @@ def describe(node: NodeProto) -> str:
     return f"{node.op_type} node {node.name or next(iter(node.output), '')!r}"
 
 
-def reads(node: NodeProto) -> list[str]:
-    """The node's inputs, and the values that its subgraphs capture."""
-    names = [name for name in node.input if name]
+class Wiring(NamedTuple):
+    """A node, with what is asked of it again and again: a message's fields are slow to read."""
+
+    proto: NodeProto
+    op_type: str
+    inputs: list[str]
+    outputs: list[str]
+    reads: list[str]  # its inputs, and the values that its subgraphs capture
+
+
+def wiring(node: NodeProto) -> Wiring:
+    inputs = node.input[:]
+    names = list(filter(None, inputs))
     for graph in subgraphs(node):
         own = {value.name for value in (*graph.input, *graph.initializer)}
         own.update(sparse.values.name for sparse in graph.sparse_initializer)
         own.update(name for inner in graph.node for name in inner.output)
-        used = [*(name for inner in graph.node for name in reads(inner)), *(v.name for v in graph.output)]
+        used = [
+            *(name for inner in graph.node for name in wiring(inner).reads),
+            *(v.name for v in graph.output),
+        ]
         names += [name for name in used if name not in own]
-    return names
+    return Wiring(node, node.op_type, inputs, node.output[:], names)
 
 
-def needed_nodes(graph: GraphProto, outputs: Iterable[str]) -> list[NodeProto]:
+def needed_nodes(graph: GraphProto, outputs: Iterable[str]) -> list[Wiring]:
     """The nodes that the outputs depend on, operands first, and otherwise in the file's order."""
-    nodes = list(graph.node)
+    nodes = list(map(wiring, graph.node))
     producer: dict[str, int] = {}
     for index, node in enumerate(nodes):
-        for name in filter(None, node.output):
+        for name in filter(None, node.outputs):
             if producer.setdefault(name, index) != index:
                 raise EqsatError(f"two nodes compute {name!r}")
     operands: dict[int, list[int]] = {}
     pending = [producer[name] for name in outputs if name in producer]
     while pending:
         if (index := pending.pop()) not in operands:
-            operands[index] = [producer[name] for name in reads(nodes[index]) if name in producer]
+            operands[index] = [producer[name] for name in nodes[index].reads if name in producer]
             pending += operands[index]
+    if all(max(earlier, default=-1) < index for index, earlier in operands.items()):
+        return [nodes[index] for index in sorted(operands)]
     order: dict[int, None] = {}
     entered: set[int] = set()
     stack = [(index, False) for index in sorted(operands, reverse=True)]
@@ -91,47 +121,50 @@ def needed_nodes(graph: GraphProto, outputs: Iterable[str]) -> list[NodeProto]:
             order[index] = None
         elif index not in order:
             if index in entered:
-                raise EqsatError(f"{describe(nodes[index])} depends on its own result")
+                raise EqsatError(f"{describe(nodes[index].proto)} depends on its own result")
             entered.add(index)
             stack += [(index, True), *((operand, False) for operand in operands[index])]
     return [nodes[index] for index in order]
 
 
-def quantized_values(nodes: list[NodeProto], weights: set[str]) -> set[str]:
+def quantized_values(nodes: list[Wiring], weights: set[str]) -> set[str]:
     """The results of nodes that a runtime fuses with the quantization around them, if left as they are.
 
     Such a node reads a dequantized weight, or leads from a dequantized value to a quantized one.
     """
-    quantized = {name for node in nodes if node.op_type == QUANTIZE for name in node.input[:1]}
+    if not any(node.op_type == DEQUANTIZE for node in nodes):
+        return set()
+    quantized = {name for node in nodes if node.op_type == QUANTIZE for name in node.inputs[:1]}
     clips = [
-        node for node in nodes if node.op_type in ("Relu", "Clip") and quantized.intersection(node.output)
+        node for node in nodes if node.op_type in ("Relu", "Clip") and quantized.intersection(node.outputs)
     ]
-    quantized.update(name for node in clips for name in node.input[:1])
+    quantized.update(name for node in clips for name in node.inputs[:1])
     stored = set(weights)
     dequantized: dict[str, bool] = {}
     grouped: set[str] = set()
     for node in nodes:
-        of_weight = stored.issuperset(node.input[:1])
-        read = [dequantized[name] for name in node.input if name in dequantized]
+        of_weight = stored.issuperset(node.inputs[:1])
+        read = [dequantized[name] for name in node.inputs if name in dequantized]
         if node.op_type == DEQUANTIZE:
-            dequantized.update(dict.fromkeys(node.output, of_weight))
+            dequantized.update(dict.fromkeys(node.outputs, of_weight))
         elif node.op_type in ("Constant", QUANTIZE) and of_weight:
-            stored.update(node.output)
-        elif any(read) or (read and quantized.intersection(node.output)):
-            grouped.update(node.output)
-    return grouped.union(*(node.output for node in clips if grouped.intersection(node.input)))
+            stored.update(node.outputs)
+        elif any(read) or (read and quantized.intersection(node.outputs)):
+            grouped.update(node.outputs)
+    return grouped.union(*(node.outputs for node in clips if grouped.intersection(node.inputs)))
 
 
-def shared_values(nodes: list[NodeProto], weights: set[str]) -> set[str]:
+def shared_values(nodes: list[Wiring], weights: set[str]) -> set[str]:
     """The values that several nodes read, of which at least one cannot be folded away."""
     constants = set(weights)
-    readers: Counter[str] = Counter()
+    read: list[str] = []
     lasting: set[str] = set()
     for node in nodes:
-        names = set(reads(node))
-        readers.update(names)
+        names = set(node.reads)
+        read += names
         if names <= constants:
-            constants.update(node.output)
+            constants.update(node.outputs)
         elif node.op_type != "If":
             lasting |= names
+    readers = Counter(read)
     return {name for name in lasting if readers[name] > 1}

@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 from lowering import ops
 from lowering.errors import TypeCheckError, expect
 from lowering.formats.onnx import names
-from lowering.formats.onnx.inference import expanded_shape, reshape_target
-from lowering.formats.onnx.spellings import reshape_codes, starts_inside
+from lowering.formats.onnx.reshapes import reshape_codes
+from lowering.formats.onnx.shape_rules import expanded_shape, reshape_target
+from lowering.formats.onnx.spellings import starts_inside
 from lowering.formats.onnx.tensors import DTYPES, as_weight, read_tensor
 from lowering.formats.onnx.view import View
 from lowering.ir import dims, dtypes
@@ -28,7 +29,14 @@ Importer: TypeAlias = Callable[[View], Expr | list[Expr]]
 def _plain(record: Operator, node: View) -> Expr:
     if record in (ops.add, ops.maximum, ops.minimum) and len(node.operands) == 1:
         return node.x
+    if record is ops.divide:
+        _expect_divisor(node[1])
     return apply(record, node.operands, {name: node.get(name) for name in record.attributes})
+
+
+def _expect_divisor(x: Expr) -> None:
+    has_zero = x.op is CONST and dtypes.is_integer(x.dtype) and not x.attrs["value"].array().all()
+    expect(not has_zero, "the runtime does not load a division by zero")
 
 
 def _dtype(x: Expr) -> str | None:
@@ -61,6 +69,7 @@ def _clip(node: View) -> Expr:
 
 def _mod(node: View) -> Expr:
     expect(node.get("fmod") == dtypes.is_float(node.x.dtype), "the other remainder is computed in float64")
+    _expect_divisor(node[1])
     return (ops.mod if node.get("fmod") else ops.floor_mod)(node.x, node[1])
 
 
@@ -76,21 +85,17 @@ def _reduction(record: Operator, node: View) -> Expr:
 
 
 def _reshape(node: View) -> Expr:
-    x, allow_zero = node.x, node.get("allowzero", 0)
+    target, x = reshape_target(node), node.x
     if node[1].op is CONST:
         codes: Any = node.vector(1)
         expect(min(codes, default=0) >= INFER, "a size is negative")
-        result = ops.reshape(x, codes, bool(allow_zero and 0 in codes))
+        result = ops.reshape(x, codes, bool(node.get("allowzero", 0) and 0 in codes))
     else:
-        codes = reshape_codes(x.shape, reshape_target(node))
+        codes = reshape_codes(x.shape, target)
         expect(codes is not None, "the shape is not constant")
-        # The size to infer is undefined next to an empty axis, and one that depends on data is often empty.
-        copied = [x.shape[axis] for axis, code in enumerate(codes) if code == COPY]
-        risky = (
-            INFER in codes and INFER not in node.vector(1) and any(map(node.sizes.depends_on_data, copied))
-        )
-        expect(not risky, "an axis may be empty")
         result = ops.reshape(x, codes)
+        determined = not any(node.sizes.zeros(x.shape[i]) for i, code in enumerate(codes) if code == COPY)
+        expect(determined or result.shape == tuple(target), "beside an empty axis, any size fits")
     return x if result.shape == x.shape else result
 
 
@@ -99,7 +104,7 @@ def _flatten(node: View) -> Expr:
     expect(-x.rank <= axis <= x.rank, "the axis is out of range")
     shape = dims.product(x.shape[:axis]), dims.product(x.shape[axis:])
     codes = reshape_codes(x.shape, shape)
-    expect(codes is not None and set(codes) != {COPY, INFER}, "the shape is not constant")
+    expect(codes is not None, "the shape is not constant")
     return x if shape == x.shape else ops.reshape(x, codes)
 
 
@@ -118,7 +123,7 @@ def _unsqueeze(node: View) -> Expr:
     for axis in axes:
         shape.insert(axis, 1)
     codes = reshape_codes(node.x.shape, shape)
-    expect(codes is not None and not {COPY, INFER} <= set(codes), "the shape is not constant")
+    expect(codes is not None, "the shape is not constant")
     return ops.reshape(node.x, codes)
 
 

@@ -3,75 +3,117 @@
 from __future__ import annotations
 
 from collections import ChainMap, Counter
-from collections.abc import Iterable, Mapping, MutableSequence, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from onnx import ModelProto, NodeProto, TensorShapeProto, ValueInfoProto, helper
+from onnx import ModelProto, TensorShapeProto, ValueInfoProto, helper
 
+from lowering import ops
 from lowering.errors import EqsatError, suggestion
-from lowering.formats.onnx import footprint, graphs, opsets
-from lowering.formats.onnx.graphs import STANDARD, without
-from lowering.formats.onnx.options import OnnxOptions
+from lowering.formats.onnx import functions, graphs, loading, raising
+from lowering.formats.onnx.footprint import footprint
+from lowering.formats.onnx.graphs import STANDARD, keep, without
+from lowering.formats.onnx.options import FOLD_LIMIT, OnnxOptions
 from lowering.formats.onnx.origin import Origin, Source
 from lowering.formats.onnx.passthrough import inline_tensors
 from lowering.formats.onnx.reader import Reader
-from lowering.formats.onnx.scope import Facts, Scope
+from lowering.formats.onnx.scope import Facts, Scope, Weights
+from lowering.formats.onnx.sizes import Sizes
 from lowering.formats.onnx.target import Target
-from lowering.formats.onnx.tensors import is_external, read_tensor
-from lowering.formats.onnx.value_types import dimension_name, fixed_size, read_type, type_proto
+from lowering.formats.onnx.tensors import read_tensor
+from lowering.formats.onnx.value_types import dimension_name, fixed_size, read_type, shapeless, type_proto
+from lowering.formats.onnx.writer import write_model
 from lowering.ir import dims
 from lowering.ir.expr import VAR, Expr, postorder
 from lowering.ir.program import Function, Program
 from lowering.ir.types import TensorType, UnknownType
 
 
+@dataclass(frozen=True)
+class _Learnt:
+    """What one reading found out too late for some node, so that the model is read once more."""
+
+    nonzero: Set[dims.Dim] = frozenset()  # symbols of the inputs
+    as_written: Set[str] = frozenset()
+    weights: Weights = field(default_factory=dict)  # so that none is hashed twice
+
+
 def read_model(model: ModelProto, path: Path | None, options: OnnxOptions) -> Program:
     try:
-        return _read(model, path, options)
+        _expect_model(model)
+        return _loadable(model, path, options)
     except EqsatError as error:
         raise EqsatError(f"{path.name}: {error}" if path else str(error)) from None
 
 
-def _read(model: ModelProto, path: Path | None, options: OnnxOptions) -> Program:
+def _expect_model(model: ModelProto) -> None:
     if not isinstance(model, ModelProto):
         raise EqsatError(f"expected a path or a ModelProto, not {type(model).__name__}")
     if not model.graph.output or not model.opset_import:
         raise EqsatError("not an ONNX model, or a truncated one: it has no outputs or no opset")
     if model.training_info:
         raise EqsatError("the model has training graphs, which refer to values that optimizing may remove")
+
+
+def _loadable(model: ModelProto, path: Path | None, options: OnnxOptions) -> Program:
+    """Most models are read once. See `loading` for those that the runtime is asked about."""
+    program, facts = _read(model, path, options, _Learnt())
+    given = {dim for x in program.functions[0].params if isinstance(x.type, TensorType) for dim in x.shape}
+    nonzero = facts.target.nonzero & given
+    if facts.rejected or not nonzero.isdisjoint(facts.sizes.doubted):
+        learnt = _Learnt(nonzero, loading.leading_to(model.graph, facts.rejected), facts.weights)
+        program, _ = _read(model, path, options, learnt)
+    doubtful = facts.rejected or model.functions or len(program.functions) > 1
+    if not doubtful or facts.endless or not loading.new_load_error(program.origin, write_model(program)):
+        return program
+    everything = {name for node in graphs.all_nodes(model.graph.node) for name in node.output if name}
+    program, _ = _read(model, path, options, _Learnt(nonzero, everything, facts.weights))
+    program = replace(program, origin=replace(program.origin, as_written=True))
+    if error := loading.new_load_error(program.origin, write_model(program)):
+        raise EqsatError(
+            f"the model would not load with this opset, fix_shape or freeze_initializers. {error}"
+        )
+    return program
+
+
+def _read(
+    model: ModelProto, path: Path | None, options: OnnxOptions, known: _Learnt
+) -> tuple[Program, Facts]:
     folder = path and path.parent
     imports = {
         "" if entry.domain in STANDARD else entry.domain: entry.version for entry in model.opset_import
     }
-    header = _header(model, imports.get("", 1), options, folder)
+    opset = imports.get("", 1)
+    target = Target(opset if options.opset is None else options.opset, options.fold_limit, set(known.nonzero))
+    if target.opset != opset:
+        raising.expect_opset(opset, target.opset)
+    header = _header(model, options, folder)
     graph = header.graph
-    scope = Scope(Facts(Target(options.opset or imports.get("", 1), options.fold_limit), folder))
+    size = footprint(model, path)
+    spare = (size.file_bytes + max(FOLD_LIMIT, options.fold_limit)) // 2  # the optimizer has the other half
+    scope = Scope(Facts(target, folder, Sizes(target.nonzero), spare, known.weights))
     unnamed = _namesakes(graph.input) if options.independent_dims else set()
     params = {value.name: scope.parameter(_parameter(value, scope.facts, unnamed)) for value in graph.input}
-    typical = _typical_sizes(params, options.typical_shape)
-    local = {(function.domain, function.name) for function in model.functions}
-    reader = Reader(scope.facts, imports, local)
+    typical = typical_sizes(params, options.typical_shape)
+    reader = Reader(scope.facts, imports, {functions.key_of(f): f for f in model.functions}, known.as_written)
     outputs = _output_names(model, options)
     results = reader.graph(model.graph, scope, ChainMap(dict(params)), outputs)
+    if target.opset != opset:
+        raising.raise_header(header, opset, target.opset, reader.dtypes)
     if options.outputs:
         live = set(postorder(results))
         scope.params = [param for param in scope.params if param in live]
-        _keep(graph.input, {param.attrs["name"] for param in scope.params})
+        keep(graph.input, {param.attrs["name"] for param in scope.params})
     _declare_outputs(model, header, dict(zip(outputs, results, strict=True)), outputs, options)
-    functions = _reachable(scope.function("main", results)[0], reader.bodies)
+    read = _reachable(scope.function("main", results)[0], reader.bodies)
     inputs = {value.name for value in graph.input}
     defaults = {t.name: read_tensor(t, t.name, folder) for t in model.graph.initializer if t.name in inputs}
-    external = any(map(is_external, (*model.graph.initializer, *graphs.held_tensors(model.graph.node))))
-    sizes = footprint.file_bytes(model, path), footprint.weight_bytes(model, folder)
-    return Program(
-        functions,
-        Origin(
-            model, path, options, scope.facts.target, header, defaults, functions, external, *sizes, typical
-        ),
-    )
+    origin = Origin(model, path, options, target, header, defaults, read, *size, typical)
+    return Program(read, origin), scope.facts
 
 
-def _header(model: ModelProto, opset: int, options: OnnxOptions, folder: Path | None) -> ModelProto:
+def _header(model: ModelProto, options: OnnxOptions, folder: Path | None) -> ModelProto:
     header = without(model, "graph")
     header.graph.CopyFrom(graphs.emptied(model.graph))
     header.graph.name = header.graph.name or "main"
@@ -79,43 +121,11 @@ def _header(model: ModelProto, opset: int, options: OnnxOptions, folder: Path | 
     inputs = {value.name for value in model.graph.input}
     if options.freeze_initializers or model.ir_version < 4:
         inputs -= {tensor.name for tensor in model.graph.initializer}
-    _keep(header.graph.input, inputs - {sparse.values.name for sparse in model.graph.sparse_initializer})
+    keep(header.graph.input, inputs - {sparse.values.name for sparse in model.graph.sparse_initializer})
     _fix_shapes(header.graph.input, options.fix_shape, by_name=not options.independent_dims)
     for function in header.functions:
         inline_tensors(function.node, folder)
-    if options.opset not in (None, opset):
-        _raise_opset(header, opset, options.opset or 0)
     return header
-
-
-def _keep(values: MutableSequence[ValueInfoProto], names: set[str]) -> None:
-    for index in reversed(range(len(values))):
-        if values[index].name not in names:
-            del values[index]
-
-
-def _raise_opset(header: ModelProto, old: int, new: int) -> None:
-    if not old <= new <= opsets.NEWEST:
-        raise EqsatError(f"the opset can be from the model's own, {old}, up to {opsets.NEWEST}, not {new}")
-    header.ir_version = max(header.ir_version, opsets.least_ir_version(new))
-    if not any(entry.domain in STANDARD for entry in header.opset_import):
-        header.opset_import.add(domain="")
-    for function in header.functions:
-        own = next((entry.version for entry in function.opset_import if entry.domain in STANDARD), old)
-        _raise_nodes(function.node, own, new)
-    for entry in (*header.opset_import, *(e for function in header.functions for e in function.opset_import)):
-        if entry.domain in STANDARD:
-            entry.version = new
-
-
-def _raise_nodes(nodes: MutableSequence[NodeProto], old: int, new: int) -> None:
-    raised = []
-    for node in nodes:
-        for graph in graphs.subgraphs(node):
-            _raise_nodes(graph.node, old, new)
-        raised += opsets.upgraded(node, old, new) if node.domain in STANDARD else [without(node)]
-    del nodes[:]
-    nodes.extend(raised)
 
 
 def _checked_shape(name: str, shape: Sequence[int], declared: Mapping[str, Sequence[object] | None]) -> None:
@@ -168,17 +178,16 @@ def _parameter(value: ValueInfoProto, facts: Facts, unnamed: set[str]) -> Expr:
         if (fixed := fixed_size(dim)) is not None:
             return fixed
         name = None if dim.dim_param in unnamed else dimension_name(dim)
-        symbol = dims.symbol(name) if name and not name.startswith(dims.ANONYMOUS) else facts.sizes.fresh()
-        facts.sizes.given.add(str(symbol))
-        return symbol
+        return dims.symbol(name) if name and not name.startswith(dims.ANONYMOUS) else facts.sizes.fresh()
 
     param = VAR(value.name, read_type(value.type, size))
     if param.type == UnknownType():
-        facts.protos[param] = value.type
+        # The runtime checks the shape of a tensor that it is given, but not those in a sequence.
+        facts.protos[param] = value.type if value.type.HasField("tensor_type") else shapeless(value.type)
     return param
 
 
-def _typical_sizes(params: Mapping[str, Expr], shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
+def typical_sizes(params: Mapping[str, Expr], shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
     """A leading dimension that nobody gave a size is taken for a batch of one."""
     declared = {name: x.shape if isinstance(x.type, TensorType) else None for name, x in params.items()}
     sizes = {
@@ -194,12 +203,14 @@ def _typical_sizes(params: Mapping[str, Expr], shapes: Mapping[str, Sequence[int
 
 
 def _output_names(model: ModelProto, options: OnnxOptions) -> list[str]:
+    if options.outputs is None:
+        return [value.name for value in model.graph.output]
     known = {name for node in model.graph.node for name in node.output if name}
     known.update(value.name for value in (*model.graph.input, *model.graph.initializer))
-    for name in options.outputs or ():
+    for name in options.outputs:
         if name not in known:
             raise EqsatError(f"the model has no value {name!r} to make an output{suggestion(name, known)}")
-    return list(dict.fromkeys(options.outputs or ())) or [value.name for value in model.graph.output]
+    return list(dict.fromkeys(options.outputs))
 
 
 def _declare_outputs(
@@ -214,8 +225,11 @@ def _declare_outputs(
     del header.graph.output[:]
     for name in names:
         type = values[name].type
-        inferred = type_proto(type) if isinstance(type, TensorType) else described.get(name, type_proto(type))
-        header.graph.output.append(original.get(name) or helper.make_value_info(name, inferred))
+        if name in original:
+            header.graph.output.append(original[name])
+        else:
+            known = isinstance(type, TensorType) or name not in described
+            header.graph.output.add(name=name, type=type_proto(type) if known else described[name])
         declared = header.graph.output[-1].type.tensor_type.shape.dim
         if options.fix_shape and isinstance(type, TensorType) and type.rank == len(declared):
             for dim, size in zip(declared, type.shape, strict=True):
@@ -224,8 +238,8 @@ def _declare_outputs(
 
 
 def _reachable(main: Function, bodies: Mapping[str, Function]) -> tuple[Function, ...]:
-    functions = [main]
-    for function in functions:
-        sources = (node.attrs.get("source") for node in function.nodes)
-        functions += [bodies[body.function] for s in sources if isinstance(s, Source) for body in s.bodies]
-    return tuple(functions)
+    found = [main]
+    for function in found:
+        sources = (node.attrs["source"] for node in function.nodes if node.op is ops.opaque)
+        found += [bodies[body.function] for s in sources if isinstance(s, Source) for body in s.bodies]
+    return tuple(found)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lowering.formats.onnx.options import OnnxOptions
 from lowering.ir.dtypes import Array
@@ -14,12 +14,12 @@ from lowering.ir.program import Function
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from lowering.formats.onnx.files import Written
     from lowering.formats.onnx.target import Target
     from lowering.formats.onnx.tensors import Stored
 
 
-@dataclass(frozen=True)
-class Label:
+class Label(NamedTuple):
     """How the source named and described a node, and what it called the node's value."""
 
     name: str = ""
@@ -65,4 +65,8 @@ class Origin:
     file_bytes: int  # of the source, with its external data
     weight_bytes: int  # of the elements of its initializers and Constant nodes, subgraphs included
     typical_sizes: Mapping[str, int]  # of the symbols that have one; for costs and checks only
+    as_written: bool = False  # every node passes through, since the model would not load otherwise
     metadata: Mapping[str, str] = field(default_factory=dict)  # to add to the model's
+    last_written: list[tuple[tuple[Function, ...], Written]] = field(
+        default_factory=list, init=False, repr=False
+    )

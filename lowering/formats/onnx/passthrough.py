@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,56 +13,79 @@ from onnx import NodeProto, TypeProto, defs
 from lowering import ops
 from lowering.errors import EqsatError
 from lowering.evaluate import evaluate
-from lowering.formats.onnx import graphs, runtime
-from lowering.formats.onnx.control import ReadBody, result_types
+from lowering.formats.onnx import graphs, opsets, runtime
 from lowering.formats.onnx.graphs import DEQUANTIZE, QUANTIZE, STANDARD, without
-from lowering.formats.onnx.inference import infer, measured
-from lowering.formats.onnx.origin import Label, Source
-from lowering.formats.onnx.scope import Facts, Place, Scope
+from lowering.formats.onnx.inference import believed, measured, misleads, onnx_types
+from lowering.formats.onnx.loading import note_if_rejected
+from lowering.formats.onnx.origin import Body, Label, Source
+from lowering.formats.onnx.scope import Facts, Scope
 from lowering.formats.onnx.tensors import CODES, is_external, read_tensor
 from lowering.formats.onnx.view import View
 from lowering.ir import dims
 from lowering.ir.expr import Expr, fields
+from lowering.ir.operator import Operator
 from lowering.ir.types import TensorType, TupleType, Type, UnknownType, byte_size
 
 _NUMPY_DTYPES = set(CODES) - {"bfloat16"}
 
 
-def passed(
-    node: View, schema: defs.OpSchema | None, bodies: list[ReadBody], place: Place, label: Label
-) -> list[Expr]:
-    """The values of the outputs that the node has."""
-    proto, scope, facts = node.proto, place.scope, place.scope.facts
-    declared = [] if schema else [place.declared.get(name, TypeProto()) for name in proto.output if name]
-    source = Source(
-        _template(proto, facts.folder).SerializeToString(),
-        node.opset,
-        tuple(body.body for body in bodies),
-        tuple(type.SerializeToString() for type in declared),
-    )
-    operands = (*node.operands, *(value for body in bodies for value in body.captures))
-    if (source, operands) in scope.shared:
+def passed(node: View, schema: defs.OpSchema, scope: Scope, label: Label, *, as_written: bool) -> list[Expr]:
+    """The values of the outputs of one of ONNX's operators. `as_written` keeps it from merging and folding."""
+    proto, facts, operands = node.proto, scope.facts, tuple(node.operands)
+    source = _source(node, facts)
+    if not as_written and (source, operands) in scope.shared:
         return _outputs(scope.shared[source, operands], scope, label)
-    if bodies:
-        typed = [(type, TypeProto()) for type in result_types(node, bodies)]
-    elif schema:
-        typed = infer(node, schema, facts.protos)
-    else:
-        typed = [(facts.ranked(type), TypeProto()) for type in declared]
+    inferred, standard = onnx_types(node, schema, facts.protos), proto.domain in STANDARD
+    if standard:
+        note_if_rejected(node, source, facts)
+    typed = list(map(partial(believed, node), node.output_positions, inferred))
+    if any(misleads(each, type) for each, (type, _) in zip(inferred, typed, strict=True)):
+        facts.rejected.update(proto.output)
     types = [type for type, _ in typed]
-    standard = schema is not None and proto.domain in STANDARD
-    known = measured(node) if standard else None
-    pure = standard and not bodies and _is_pure(node, schema, types)
-    if pure and known is None and facts.foldable.issuperset(operands):
+    known = measured(node) if standard and not as_written else None
+    pure = standard and not as_written and _is_pure(node, schema, types)
+    if pure and known is None and facts.foldable.issuperset(operands) and _static_bytes(types) <= facts.spare:
         if folded := _folded(source, operands, types, facts):
             return folded
         pure = False
-    record = ops.foreign if pure else ops.opaque
-    expr = record(operands, proto.op_type, types[0] if len(types) == 1 else TupleType(tuple(types)), source)
-    expr = scope.add(expr, label, known)
+    expr = scope.add(_node(ops.foreign if pure else ops.opaque, proto, operands, types, source), label, known)
     if pure:
         scope.shared[source, operands] = expr  # its type has fresh symbols, so it equals no other by itself
-    values = _outputs(expr, scope, label)
+    return _described(_outputs(expr, scope, label), typed, facts)
+
+
+def opaque(
+    node: View,
+    typed: list[tuple[Type, TypeProto]],
+    scope: Scope,
+    label: Label,
+    bodies: Sequence[tuple[Body, list[Expr]]],
+    declared: Sequence[TypeProto],
+) -> list[Expr]:
+    """The values of the outputs of a node that has subgraphs, each with its captures, or that ONNX does not define."""
+    source = replace(
+        _source(node, scope.facts),
+        bodies=tuple(body for body, _ in bodies),
+        declared=tuple(type.SerializeToString() for type in declared),
+    )
+    if node.proto.domain == runtime.CONTRIB and not bodies:
+        note_if_rejected(node, source, scope.facts)
+    operands = (*node.operands, *(value for _, captures in bodies for value in captures))
+    expr = scope.add(_node(ops.opaque, node.proto, operands, [type for type, _ in typed], source), label)
+    return _described(_outputs(expr, scope, label), typed, scope.facts)
+
+
+def _source(node: View, facts: Facts) -> Source:
+    return Source(_template(node.proto, facts.folder).SerializeToString(), node.opset)
+
+
+def _node(
+    record: Operator, proto: NodeProto, operands: Sequence[Expr], types: list[Type], source: Source
+) -> Expr:
+    return record(operands, proto.op_type, types[0] if len(types) == 1 else TupleType(tuple(types)), source)
+
+
+def _described(values: list[Expr], typed: list[tuple[Type, TypeProto]], facts: Facts) -> list[Expr]:
     for value, (type, described) in zip(values, typed, strict=True):
         if type == UnknownType() and described.WhichOneof("value"):
             facts.protos[value] = described
@@ -81,9 +106,9 @@ def _template(proto: NodeProto, folder: Path | None) -> NodeProto:
     )
     for attribute in proto.attribute:
         template.attribute.append(without(attribute, "g", "graphs"))
-        template.attribute[-1].graphs.extend(map(graphs.emptied, attribute.graphs))
+        template.attribute[-1].graphs.extend(graphs.interface(graph, proto) for graph in attribute.graphs)
         if attribute.HasField("g"):
-            template.attribute[-1].g.CopyFrom(graphs.emptied(attribute.g))
+            template.attribute[-1].g.CopyFrom(graphs.interface(attribute.g, proto))
     inline_tensors([template], folder)
     return template
 
@@ -95,19 +120,22 @@ def inline_tensors(nodes: Iterable[NodeProto], folder: Path | None) -> None:
             tensor.CopyFrom(read_tensor(tensor, tensor.name, folder).whole())
 
 
-def _is_pure(node: View, schema: defs.OpSchema | None, results: list[Type]) -> bool:
+def _is_pure(node: View, schema: defs.OpSchema, results: list[Type]) -> bool:
     """Random operators all have a seed. Runtimes fuse quantization only where it stays as written."""
-    if schema is None or "seed" in schema.attributes or schema.name in (QUANTIZE, DEQUANTIZE):
+    if "seed" in opsets.signature(schema).attributes or schema.name in (QUANTIZE, DEQUANTIZE):
         return False
     runs = runtime.kernel_types(schema.name, schema.since_version) or runtime.is_function(schema)
     types = [*(x.type for x in node.operands), *results]
     return bool(runs) and all(getattr(type, "dtype", None) in _NUMPY_DTYPES for type in types)
 
 
+def _static_bytes(types: list[Type]) -> int:
+    return sum(byte_size(t) for t in types if isinstance(t, TensorType) and dims.is_static(t.shape))
+
+
 def _folded(source: Source, operands: tuple[Expr, ...], types: list[Type], facts: Facts) -> list[Expr] | None:
     """Computed now and not on demand, so that a node which ONNX Runtime cannot run simply stays."""
-    static = [type for type in types if isinstance(type, TensorType) and dims.is_static(type.shape)]
-    if not facts.may_fold(operands, sum(map(byte_size, static))):
+    if not facts.may_fold(operands, _static_bytes(types)):
         return None
     try:
         values = evaluate(operands, {})
@@ -118,4 +146,4 @@ def _folded(source: Source, operands: tuple[Expr, ...], types: list[Type], facts
         if not isinstance(array, np.ndarray) or array.dtype.name != getattr(type, "dtype", None):
             return None
     fits = facts.may_fold(operands, sum(array.nbytes for array in arrays))
-    return list(map(facts.constant, arrays)) if fits else None
+    return facts.computed(arrays) if fits else None

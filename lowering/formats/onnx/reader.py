@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from collections import ChainMap, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import ChainMap, defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, helper
+from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, helper
 
 from lowering import ops
 from lowering.errors import EqsatError
-from lowering.formats.onnx import control, graphs, opsets
-from lowering.formats.onnx.graphs import STANDARD, describe
+from lowering.formats.onnx import control, functions, graphs, opsets, raising
+from lowering.formats.onnx.graphs import STANDARD, Wiring, describe
 from lowering.formats.onnx.importers import imported
+from lowering.formats.onnx.inference import contrib_types, operand_types
 from lowering.formats.onnx.origin import Label
-from lowering.formats.onnx.passthrough import passed
+from lowering.formats.onnx.passthrough import opaque, passed
 from lowering.formats.onnx.scope import Facts, Place, Scope
 from lowering.formats.onnx.tensors import as_weight, read_tensor
+from lowering.formats.onnx.value_types import declared_dtype, shapeless
 from lowering.formats.onnx.view import View
 from lowering.ir.expr import CONST, VAR, Expr
 from lowering.ir.program import Function
-from lowering.ir.types import TensorType, UnknownType, byte_size
+from lowering.ir.types import TensorType, Type, UnknownType, byte_size
+from lowering.limits import MAX_NESTING, MAX_NODES
 
 _LITERALS = {
     "value_float": np.float32,
@@ -38,31 +40,43 @@ _INEXACT = {
 
 
 class Reader:
-    def __init__(self, facts: Facts, imports: dict[str, int], local: set[tuple[str, str]]) -> None:
-        """`local` has the domain and the name of each function that the model defines."""
-        self.facts, self.imports, self.local = facts, imports, local
+    def __init__(
+        self,
+        facts: Facts,
+        imports: dict[str, int],
+        local: Mapping[functions.Key, FunctionProto],
+        as_written: Set[str],
+    ) -> None:
+        """`local` has the functions that the model defines. The nodes that compute `as_written` pass through."""
+        self.facts, self.imports, self.local, self.as_written = facts, imports, local, as_written
         self.opset = imports.get("", 1)
         self.bodies: dict[str, Function] = {}
         self.on_trial = False
+        self.calls: list[functions.Key] = []  # the functions being read, the outermost first
+        self.called_nodes = 0
+        # For the nodes of each function, by their first output: the dtypes that its calls give their data.
+        self.dtypes: dict[functions.Key, defaultdict[str, set[str | None]]] = {}
 
     @contextmanager
-    def trial(self) -> Iterator[None]:
-        """Reading under an assumption, into scopes that are then dropped."""
-        self.on_trial = True
+    def trial(self) -> Iterator[set[str]]:
+        """Reading under an assumption, into scopes that are then dropped. It gives what is rejected there."""
+        before = self.on_trial, self.facts.rejected
+        self.on_trial, self.facts.rejected = True, set()
         with self.facts.sizes.conditionally():
-            yield
-        self.on_trial = False
+            yield self.facts.rejected
+        self.on_trial, self.facts.rejected = before
 
     def graph(
         self, graph: GraphProto, scope: Scope, names: ChainMap[str, Expr], outputs: Sequence[str]
     ) -> list[Expr]:
         """The outputs' values. The first map of `names` is the graph's own, and holds its inputs."""
         nodes = graphs.needed_nodes(graph, outputs)
-        used = {*outputs, *(name for node in nodes for name in graphs.reads(node))}
-        wanted = used - set(names.maps[0])
-        weights = {n for n in used if n in names and not names[n].operands and names[n].op is not VAR}
+        used = {*outputs, *(name for node in nodes for name in node.reads)}
+        wanted = used.difference(names.maps[0])
+        outer = {name: each[name] for each in reversed(names.maps) for name in used if name in each}
+        weights = {name for name, x in outer.items() if not x.operands and x.op is not VAR}
         weights.update(tensor.name for tensor in graph.initializer if tensor.name in wanted)
-        declared = {value.name: value.type for value in graph.value_info}
+        declared = {value.name: value.type for value in (*graph.output, *graph.value_info)}
         quantized, shared = graphs.quantized_values(nodes, weights), graphs.shared_values(nodes, weights)
         place = Place(scope, names, declared, used, quantized, shared, deque(nodes))
         names.update({t.name: self._tensor(t, t.name, place) for t in graph.initializer if t.name in wanted})
@@ -74,34 +88,76 @@ class Reader:
             self.define(place.pending.popleft(), place, self.opset)
         return [place.value(name, f"graph {graph.name!r}") for name in outputs]
 
-    def define(self, proto: NodeProto, place: Place, opset: int) -> None:
-        for name, value in self._outputs(proto, place, opset):
-            place.names[name] = value
+    def define(self, wired: Wiring, place: Place, opset: int) -> None:
+        names = place.names.maps[0]
+        for name, value in self._outputs(wired, place, opset):
+            names[name] = value
             place.scope.name(value, name)
 
-    def _outputs(self, proto: NodeProto, place: Place, opset: int) -> Iterable[tuple[str, Expr]]:
-        inputs = [place.value(name, describe(proto)) if name else None for name in proto.input]
-        standard = proto.domain in STANDARD
-        node = View(proto, inputs, opset if standard else self.imports.get(proto.domain, 1), self.facts.sizes)
-        label = Label(proto.name, proto.doc_string, tuple((e.key, e.value) for e in proto.metadata_props))
-        is_local = (proto.domain, proto.op_type) in self.local
-        schema = None if is_local else opsets.schema(proto.op_type, node.opset, proto.domain)
+    def _outputs(self, wired: Wiring, place: Place, opset: int) -> Iterable[tuple[str, Expr]]:
+        proto, op_type, outputs, domain = wired.proto, wired.op_type, wired.outputs, wired.proto.domain
+        inputs = [place.value(name, proto) if name else None for name in wired.inputs]
+        standard = domain in STANDARD
+        node = View(proto, inputs, opset if standard else self.imports.get(domain, 1), self.facts.sizes)
+        label = Label(
+            proto.name, proto.doc_string, tuple([(e.key, e.value) for e in proto.metadata_props[:]])
+        )
+        function = self.local.get(functions.called(proto)) if self.local else None
+        schema = None if function else opsets.schema(op_type, node.opset, domain)
+        as_written = not self.calls and op_type != "Constant" and not self.as_written.isdisjoint(outputs)
+        if self.calls and outputs:
+            self.dtypes[self.calls[-1]][outputs[0]].add(_data_dtype(node))
         if standard and schema:
-            _expect_well_formed(proto, schema)
-            place.scope.fails |= control.has_wrong_rank(node)
-            if results := self._understood(node, place, label):
-                return zip(proto.output, results, strict=False)
+            _expect_well_formed(node, len(outputs), opsets.signature(schema))
+            if self.on_trial and control.has_wrong_rank(node):
+                place.scope.fails = True
+            if not as_written and (results := self._understood(node, wired, place, label)):
+                return zip(outputs, results, strict=False)
             if opset < self.facts.target.opset:
                 self._define_upgraded(node, place)
                 return []
-            if proto.op_type == "Range":
+            if op_type == "Range":
                 node.inputs = [_as_scalar(x, place.scope) for x in node.operands]
-        bodies = [control.read_body(self, node, graph, place) for graph in graphs.subgraphs(proto)]
-        return zip(filter(None, proto.output), passed(node, schema, bodies, place, label), strict=True)
+        names, subgraphs = list(filter(None, outputs)), graphs.subgraphs(proto)
+        if schema and not subgraphs:
+            return zip(names, passed(node, schema, place.scope, label, as_written=as_written), strict=True)
+        bodies = [control.read_body(self, node, graph, place) for graph in subgraphs]
+        declared = [] if schema else [place.declared.get(name, TypeProto()) for name in names]
+        if schema:
+            typed = control.result_types(node, bodies)
+        else:
+            types = self._returned(function, node, declared) if function else contrib_types(node, declared)
+            typed = list(zip(types, map(shapeless, declared), strict=True))
+            declared = declared if as_written else list(map(_unless_stale, declared, types))
+        captures = [(body.body, body.captures) for body in bodies]
+        return zip(names, opaque(node, typed, place.scope, label, captures, declared), strict=True)
 
-    def _understood(self, node: View, place: Place, label: Label) -> list[Expr] | None:
+    def _returned(self, function: FunctionProto, node: View, declared: list[TypeProto]) -> list[Type]:
+        """The types of a call's results, from reading the function's body on its operands."""
+        key, unknown = functions.key_of(function), [UnknownType(declared_dtype(type)) for type in declared]
+        self.dtypes.setdefault(key, defaultdict(set))
+        self.called_nodes += len(function.node)
+        outputs = [own for own, name in zip(function.output, node.proto.output, strict=False) if name]
+        if len(outputs) < len(declared):
+            raise EqsatError(f"{describe(node.proto)} has more outputs than its function")
+        if key in self.calls or len(self.calls) >= MAX_NESTING or self.called_nodes > MAX_NODES:
+            self.facts.endless = True
+            return list(unknown)
+        given = {own: x for own, x in zip(function.input, node.inputs, strict=False) if x is not None}
+        scope = Scope(self.facts)
+        scope.members.update(given.values())
+        self.calls.append(key)
+        with self.trial() as rejected:
+            results = self.graph(functions.body_for(function, node.proto), scope, ChainMap(given), outputs)
+        self.calls.pop()
+        self.facts.rejected.update(node.proto.output if rejected else ())
+        return [
+            other if x.type == UnknownType() else x.type for x, other in zip(results, unknown, strict=True)
+        ]
+
+    def _understood(self, node: View, wired: Wiring, place: Place, label: Label) -> list[Expr] | None:
         """The first outputs, unless the node has to pass through."""
-        op_type, outputs = node.proto.op_type, node.proto.output
+        op_type, outputs = wired.op_type, wired.outputs
         if op_type == "Constant":
             return self._literal(node.proto, place)
         if op_type == "If":
@@ -130,8 +186,10 @@ class Reader:
 
     def _tensor(self, tensor: TensorProto, name: str, place: Place) -> Expr:
         """A large weight with several readers is opaque: folding anything into it would write it twice."""
-        stored = read_tensor(tensor, name, self.facts.folder)
-        weight = as_weight(stored)
+        if id(tensor) not in self.facts.weights:
+            stored = read_tensor(tensor, name, self.facts.folder)
+            self.facts.weights[id(tensor)] = tensor, stored, as_weight(stored)
+        _, stored, weight = self.facts.weights[id(tensor)]
         if weight is not None and (
             name not in place.shared or byte_size(weight.type) <= self.facts.fold_limit
         ):
@@ -143,23 +201,37 @@ class Reader:
 
     def _define_upgraded(self, node: View, place: Place) -> None:
         operands, opset = node.operands, self.facts.target.opset
-        dtype = getattr(operands[0].type, "dtype", None) if operands else None
         last_input = operands[-1].attrs["value"].array() if operands and operands[-1].op is CONST else None
-        for proto in opsets.upgraded(node.proto, node.opset, opset, dtype, last_input):
-            self.define(proto, place, opset)
+        raised = raising.upgraded(node.proto, node.opset, opset, _data_dtype(node), last_input)
+        if types := operand_types(node, self.facts.protos):
+            bare = {name: shapeless(type) for name, type in types.items()}
+            raising.expect_loadable(node.proto, node.opset, raised, opset, bare)
+        place.used.update(name for proto in raised for name in proto.input)
+        for proto in raised:
+            self.define(graphs.wiring(proto), place, opset)
 
 
-def _expect_well_formed(proto: NodeProto, schema: Any) -> None:
-    if not schema.min_input <= len(proto.input) <= schema.max_input:
-        raise EqsatError(f"{describe(proto)} cannot take {len(proto.input)} inputs")
-    if not schema.min_output <= len(proto.output) <= schema.max_output:
-        raise EqsatError(f"{describe(proto)} cannot have {len(proto.output)} outputs")
-    given = {attribute.name: attribute.type for attribute in proto.attribute}
-    for name, declared in schema.attributes.items():
-        if declared.required and name not in given:
-            raise EqsatError(f"{describe(proto)} lacks its attribute {name}")
-        if name in given and given[name] != declared.type.value:
-            raise EqsatError(f"{describe(proto)} has an attribute {name} of the wrong type")
+def _data_dtype(node: View) -> str | None:
+    return getattr(node.operands[0].type, "dtype", None) if node.operands else None
+
+
+def _unless_stale(declared: TypeProto, known: Type) -> TypeProto:
+    """The runtime would believe a wrong rank, and check the rewritten nodes after it against that."""
+    stale = isinstance(known, TensorType) and known.rank != len(declared.tensor_type.shape.dim)
+    return shapeless(declared) if stale else declared
+
+
+def _expect_well_formed(node: View, outputs: int, signature: opsets.Signature) -> None:
+    if len(node.inputs) not in signature.inputs:
+        raise EqsatError(f"{describe(node.proto)} cannot take {len(node.inputs)} inputs")
+    if outputs not in signature.outputs:
+        raise EqsatError(f"{describe(node.proto)} cannot have {outputs} outputs")
+    for name in signature.required:
+        if name not in node.attributes:
+            raise EqsatError(f"{describe(node.proto)} lacks its attribute {name}")
+    for name, attribute in node.attributes.items():
+        if attribute.type != signature.attributes.get(name, attribute.type):
+            raise EqsatError(f"{describe(node.proto)} has an attribute {name} of the wrong type")
 
 
 def _as_scalar(x: Expr, scope: Scope) -> Expr:

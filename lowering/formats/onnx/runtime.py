@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import NodeProto, helper
+from onnx import NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from lowering.errors import EqsatError
 from lowering.formats.onnx import opsets
@@ -20,6 +20,7 @@ from lowering.formats.onnx.tensors import CODES, past_links
 from lowering.ir.dtypes import Array
 
 PROVIDER = "CPUExecutionProvider"
+CONTRIB = "com.microsoft"  # the domain of its own operators
 _FATAL_ONLY = 4
 _OPEN_ENDED = 2**31 - 1
 
@@ -78,13 +79,50 @@ def run_node(serialized: bytes, opset: int, operands: Sequence[Array]) -> list[A
     node = NodeProto.FromString(serialized)
     feed = dict(zip(filter(None, node.input), map(np.asarray, operands), strict=True))
     inputs = [helper.make_tensor_value_info(n, CODES[a.dtype.name], a.shape) for n, a in feed.items()]
-    outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+    return Session(_model_of([node], opset, inputs), optimized=False, threads=1).run(feed)
+
+
+def _model_of(
+    nodes: Sequence[NodeProto],
+    opset: int,
+    inputs: list[ValueInfoProto],
+    constants: Sequence[TensorProto] = (),
+) -> bytes:
+    outputs = [helper.make_empty_tensor_value_info(name) for node in nodes for name in node.output if name]
     model = helper.make_model(
-        helper.make_graph([node], "node", inputs, outputs),
-        opset_imports=[helper.make_opsetid("", opset)],
+        helper.make_graph(nodes, "nodes", inputs, outputs, constants),
+        opset_imports=[helper.make_opsetid("", opset), helper.make_opsetid(CONTRIB, 1)],
         ir_version=opsets.least_ir_version(opset),
     )
-    return Session(model.SerializeToString(), optimized=False, threads=1).run(feed)
+    return bytes(model.SerializeToString())
+
+
+def load_error(
+    nodes: Sequence[NodeProto],
+    opset: int,
+    types: Mapping[str, TypeProto],
+    constants: Mapping[str, TensorProto] | None = None,
+) -> str | None:
+    """Why some nodes do not load on inputs of these types, of which some may be constant."""
+    constants = constants or {}
+    inputs = [helper.make_value_info(name, type) for name, type in types.items() if name not in constants]
+    named = [
+        TensorProto(name=name, dims=t.dims, data_type=t.data_type, raw_data=t.raw_data)
+        for name, t in constants.items()
+    ]
+    try:
+        Session(_model_of(nodes, opset, inputs, named), optimized=False, threads=1)
+    except EqsatError as error:
+        return str(error)
+    return None
+
+
+@cache
+def newest_opset() -> int:
+    """The last that both ONNX and the runtime have."""
+    node = helper.make_node("Neg", ["x"], ["y"])
+    types = {"x": helper.make_tensor_type_proto(TensorProto.FLOAT, [])}
+    return next(opset for opset in range(opsets.NEWEST, 0, -1) if not load_error([node], opset, types))
 
 
 @cache
@@ -110,3 +148,24 @@ def kernel_types(op_type: str, since: int) -> list[Mapping[str, list[str]]]:
 def is_function(schema: Any) -> bool:
     """ONNX Runtime runs such an operator as its parts if it has no kernel for it."""
     return bool(schema.has_function)
+
+
+def has_operator(op_type: str, opset: int) -> bool:
+    """For any element type."""
+    schema: Any = opsets.schema(op_type, opset)
+    parts = schema and (is_function(schema) or schema.has_context_dependent_function)
+    return bool(schema and (parts or kernel_types(op_type, schema.since_version)))
+
+
+@cache
+def _own_schemas() -> Mapping[tuple[str, str], Any]:
+    schemas = onnxruntime.capi.onnxruntime_pybind11_state.get_all_operator_schema()
+    return {(schema.domain, schema.name): schema for schema in schemas}
+
+
+def inputs_typed_as(domain: str, op_type: str, output: int) -> list[int]:
+    """The inputs of one of the runtime's own operators that must have the type of an output."""
+    schema = _own_schemas().get((domain, op_type))
+    if schema is None or output >= len(schema.outputs):
+        return []
+    return [i for i, formal in enumerate(schema.inputs) if formal.typeStr == schema.outputs[output].typeStr]

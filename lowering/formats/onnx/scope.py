@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 from collections import ChainMap, deque
-from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
-from onnx import NodeProto, TypeProto
+from onnx import NodeProto, TensorProto, TypeProto
 
 from lowering import ops
 from lowering.errors import EqsatError
 from lowering.evaluate import evaluate
+from lowering.formats.onnx.graphs import Wiring, describe
 from lowering.formats.onnx.origin import Label
 from lowering.formats.onnx.sizes import MOST_ELEMENTS, Sizes, is_tracked, is_unwieldy
 from lowering.formats.onnx.target import Target
-from lowering.formats.onnx.value_types import read_type
+from lowering.formats.onnx.tensors import Stored, Weight
 from lowering.ir import dims
 from lowering.ir.constant import Constant
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import CONST, VAR, Expr, postorder
 from lowering.ir.program import Function
-from lowering.ir.types import TensorType, Type, byte_size, elements, is_fixed
+from lowering.ir.types import TensorType, byte_size, elements, is_fixed
 
 _FREE_GROWTH = 8 * MOST_ELEMENTS  # bytes: shapes fold under any limit
+# By the identity of a tensor's message, which the entry keeps alive.
+Weights: TypeAlias = dict[int, tuple[TensorProto, Stored, Weight | None]]
 
 
 @dataclass
@@ -32,10 +36,27 @@ class Facts:
 
     target: Target
     folder: Path | None  # of the external data
-    sizes: Sizes = field(default_factory=Sizes)
+    sizes: Sizes
+    spare: int  # bytes of new constants that reading may still compute
+    weights: Weights
     protos: dict[Expr, TypeProto] = field(default_factory=dict)  # types that a program cannot describe
     constants: dict[Constant, Expr] = field(default_factory=dict)
     foldable: set[Expr] = field(default_factory=set)  # computed from constants, without much growth
+    rejected: set[str] = field(default_factory=set)  # results of nodes that would not load; see `loading`
+    endless: bool = False  # its functions call each other too often for the runtime to be asked to load it
+    verdicts: dict[Hashable, bool] = field(default_factory=dict)  # whether each kind of node is rejected
+    admitted: set[Hashable] = field(default_factory=set)
+
+    def admits(self, node: Expr) -> bool:
+        """Nodes of one kind recur in a model. Only a constant of one element changes a node's spelling."""
+        if node.op is ops.field:  # its operand's type may be as long as there are fields
+            return _is_wieldy(node)
+        operands = [x if x.op is CONST and elements(x.type) == 1 else x.type for x in node.operands]
+        if (kind := (node.op, node.attrs, *operands)) not in self.admitted:
+            if not (_is_wieldy(node) and self.target.admits(node)):
+                return False
+            self.admitted.add(kind)
+        return True
 
     def constant(self, value: Constant | Array) -> Expr:
         value = value if isinstance(value, Constant) else Constant.of(value)
@@ -44,9 +65,14 @@ class Facts:
             self.foldable.add(self.constants[value])
         return self.constants[value]
 
-    def ranked(self, declared: TypeProto) -> Type:
-        """A declared type without its sizes, which go stale when a model is edited, or vary within a loop."""
-        return read_type(declared, lambda dim: self.sizes.fresh())
+    def computed(self, arrays: Sequence[Array]) -> list[Expr] | None:
+        """The arrays as constants; None if the model's budget for new ones is spent."""
+        values = list(map(Constant.of, arrays))
+        size = sum(byte_size(value.type) for value in values if value not in self.constants)
+        if size > self.spare:
+            return None
+        self.spare -= size
+        return list(map(self.constant, values))
 
     @property
     def fold_limit(self) -> int:
@@ -56,6 +82,10 @@ class Facts:
         if not self.foldable.issuperset(operands):
             return False
         return size <= sum(byte_size(x.type) for x in set(operands)) + self.fold_limit
+
+
+def _is_wieldy(node: Expr) -> bool:
+    return not isinstance(node.type, TensorType) or not any(map(is_unwieldy, node.shape))
 
 
 class Scope:
@@ -75,7 +105,9 @@ class Scope:
 
     def reach(self, value: Expr) -> Expr:
         """A value of this function or an enclosing one, as this one sees it."""
-        if value in self.members or value.op is CONST or self.parent is None:
+        if value.op is CONST:
+            self.members.add(value)
+        if value in self.members or self.parent is None:
             return value
         outer = self.parent.reach(value)
         if outer not in self.captures:
@@ -89,11 +121,11 @@ class Scope:
 
     def add_all(self, roots: list[Expr], label: Label) -> list[Expr] | None:
         """The roots as members; None if they could not be written back."""
+        if len(roots) == 1 and roots[0] not in self.members and self.members.issuperset(roots[0].operands):
+            return [self.add(roots[0], label)] if self.facts.admits(roots[0]) else None
         nodes = postorder(roots, stop=self.members)
-        for node in nodes:
-            unwieldy = isinstance(node.type, TensorType) and any(map(is_unwieldy, node.shape))
-            if unwieldy or not self.facts.target.admits(node):
-                return None
+        if not all(map(self.facts.admits, nodes)):
+            return None
         added: dict[Expr, Expr] = {}
         for node in nodes:
             operands = tuple(added.get(operand, operand) for operand in node.operands)
@@ -105,17 +137,17 @@ class Scope:
         if node.op is CONST:
             return self.facts.constant(node.attrs["value"])
         key = (node.op, node.attrs, node.operands) if node.op.is_pure(node.attrs) else node
-        if key not in self.shared:
-            folded = self._folded(node)
+        if (member := self.shared.get(key)) is None:
+            folded = self._folded(node) if self.facts.foldable.issuperset(node.operands) else None
             member = self.shared[key] = self._resolved(node, known) if folded is None else folded
             if member is node:
                 self.members.add(node)
                 self.labels[node] = label
-        return self.shared[key]
+        return member
 
     def name(self, value: Expr, name: str) -> None:
         if value in self.labels and not self.labels[value].value:
-            self.labels[value] = replace(self.labels[value], value=name)
+            self.labels[value] = Label(*self.labels[value][:-1], name)
 
     def _folded(self, node: Expr) -> Expr | None:
         """Small results may be shapes, axes or conditions. Larger ones are left for the optimizer to fold."""
@@ -125,9 +157,10 @@ class Scope:
             return None
         if isinstance(node.type, TensorType) and elements(node.type) <= MOST_ELEMENTS:
             try:
-                return self.facts.constant(evaluate([node], {})[node])
+                folded = self.facts.computed([evaluate([node], {})[node]])
             except EqsatError:
                 return None
+            return folded[0] if folded else None
         self.facts.foldable.add(node)
         return None
 
@@ -137,8 +170,8 @@ class Scope:
         if known is None or not is_tracked(node.type):
             return node
         sizes = tuple(known.reshape(-1))
-        if None not in sizes and dims.is_static(sizes):
-            return self.facts.constant(known.astype(node.dtype))
+        if dims.is_static(sizes) and (folded := self.facts.computed([known.astype(node.dtype)])):
+            return folded[0]
         self.facts.sizes.elements[node] = known
         return node if None in sizes else self.shared.setdefault((node.type, sizes), node)
 
@@ -161,9 +194,11 @@ class Place:
     used: set[str]
     quantized: set[str]
     shared: set[str]
-    pending: deque[NodeProto]
+    pending: deque[Wiring]
 
-    def value(self, name: str, reader: str) -> Expr:
-        if name not in self.names:
-            raise EqsatError(f"{reader} reads {name!r}, which nothing defines")
-        return self.scope.reach(self.names[name])
+    def value(self, name: str, reader: str | NodeProto) -> Expr:
+        for names in self.names.maps:
+            if name in names:
+                return self.scope.reach(names[name])
+        place = reader if isinstance(reader, str) else describe(reader)
+        raise EqsatError(f"{place} reads {name!r}, which nothing defines")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -51,27 +51,52 @@ def as_elements(sizes: Sequence[Size], shape: Sequence[Any]) -> Array:
 class Sizes:
     """What is known of the model's shape computations."""
 
-    def __init__(self) -> None:
+    def __init__(self, nonzero: set[Dim]) -> None:
         self.elements: dict[Expr, Array] = {}
-        self.extents: set[Dim] = set()  # those of actual tensors, which cannot be negative
-        self.given: set[str] = set()  # the symbols of the model's inputs; the others depend on data
+        # Each list has a set for the whole model, then one for each enclosing piece of code that may not run.
+        self._nonzero = [nonzero]  # factors of sizes that cannot be 0 on an input on which it runs
+        self._extents: list[set[Dim]] = [set()]  # those of actual tensors, which cannot be negative
+        self.doubted: set[Dim] = set()  # factors that might be 0 when a Reshape had to pass through
+        self._labels: dict[Dim, str] = {}
+        self._labelled: dict[str, Dim] = {}
         self._count = itertools.count()
 
     def fresh(self) -> dims.Symbolic:
         return dims.symbol(f"{dims.ANONYMOUS}{next(self._count)}")
 
+    def label(self, dim: Dim) -> str:
+        """A name under which a size goes through ONNX's inference."""
+        text = self._labels.setdefault(dim, f"={len(self._labels)}=")
+        self._labelled[text] = dim
+        return text
+
+    def labelled(self, text: str) -> Dim:
+        return self._labelled.get(text) or self.fresh()
+
     @contextmanager
     def conditionally(self) -> Iterator[None]:
         """For code that may not run: its tensors prove nothing about sizes elsewhere."""
-        before = set(self.extents)
+        self._extents.append(set())
+        self._nonzero.append(set())
         yield
-        self.extents = before
+        del self._extents[-1], self._nonzero[-1]
+
+    @property
+    def is_conditional(self) -> bool:
+        return len(self._extents) > 1
+
+    def note_extents(self, shape: Iterable[Dim]) -> None:
+        self._extents[-1].update(shape)
+
+    def note_nonzero(self, size: Dim) -> None:
+        """The node being read fails if the size is 0."""
+        self._nonzero[-1] |= dims.zeros(size) - {0}
+
+    def zeros(self, size: Dim) -> set[Dim]:
+        return {dim for dim in dims.zeros(size) if not any(dim in each for each in self._nonzero)}
 
     def never_negative(self, size: Size) -> bool:
-        return size is not None and (dims.never_negative(size) or size in self.extents)
-
-    def depends_on_data(self, dim: Dim) -> bool:
-        return not self.given.issuperset(symbols(dim))
+        return size is not None and (dims.never_negative(size) or any(size in each for each in self._extents))
 
     def of(self, x: Expr) -> Array | None:
         if x in self.elements or not is_tracked(x.type):
@@ -86,7 +111,7 @@ class Sizes:
 
     def derive(self, node: Expr) -> Array | None:
         """The elements of a node, from those of its operands."""
-        if not is_tracked(node.type) or not any(operand in self.elements for operand in node.operands):
+        if self.elements.keys().isdisjoint(node.operands) or not is_tracked(node.type):
             return None
         known = [self.of(operand) for operand in node.operands]
         operands = [operand for operand in known if operand is not None]

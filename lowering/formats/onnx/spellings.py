@@ -13,17 +13,17 @@ from lowering import ops
 from lowering.errors import expect
 from lowering.formats.onnx import names
 from lowering.formats.onnx.calls import Call, Operand, call, constant_of, dtype_of
+from lowering.formats.onnx.reshapes import measured_shape
 from lowering.formats.onnx.tensors import CODES, as_tensor
 from lowering.ir import dims, dtypes
 from lowering.ir.constant import Constant
-from lowering.ir.dims import Shape
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr
 from lowering.ir.operator import Operator
 from lowering.ir.types import TupleType, elements
 from lowering.ops.movement import END, FAR
 from lowering.ops.pointwise import clip_bounds
-from lowering.ops.reshapes import COPY, INFER, transform_of
+from lowering.ops.reshapes import INFER, transform_of
 
 Spelling: TypeAlias = Callable[[Expr, int], Operand]
 
@@ -110,28 +110,6 @@ def _softmax(op_type: str, node: Expr, opset: int) -> Operand:
     return call(op_type, node.operands[0], axis=node.attrs["axis"])
 
 
-def reshape_codes(source: Shape, target: Sequence[dims.Dim | None]) -> list[int] | None:
-    """The constant with which Reshape gives a shape that has no empty axis, if there is one."""
-    codes = [
-        dim if isinstance(dim, int) else COPY if source[axis : axis + 1] == (dim,) else INFER
-        for axis, dim in enumerate(target)
-    ]
-    return codes if codes.count(INFER) <= 1 and 0 not in target else None
-
-
-def _reshape(node: Expr, opset: int) -> Operand:
-    x = node.operands[0]
-    if node.op is ops.reshape and min(codes := node.attrs["newshape"], default=0) >= INFER:
-        return call(
-            "Reshape", x, _ints(codes), allowzero=1 if node.attrs["allowzero"] and 0 in codes else None
-        )
-    if 0 in node.shape and dims.is_static(node.shape):
-        return call("Reshape", x, _ints(node.shape), allowzero=1)
-    codes = reshape_codes(x.shape, node.shape)
-    expect(codes is not None, "its shape has too many symbols")
-    return call("Reshape", x, _ints(codes))
-
-
 def _along(op_type: str, x: Expr, axes: Sequence[int]) -> Operand:
     return call(op_type, x, axes=list(axes)) if axes else x
 
@@ -203,12 +181,12 @@ def _take(node: Expr, opset: int) -> Operand:
 
 
 def _filled(node: Expr, opset: int, fill: Operand) -> Operand:
-    expect(dims.is_static(node.shape), "the shape must be fixed")
+    shape = _ints(node.shape) if dims.is_static(node.shape) else measured_shape(node)
     value = _only_element(fill) if isinstance(fill, Expr) else fill
     if isinstance(value, np.ndarray) and opset >= 9 and node.dtype != "bfloat16":
         tensor = as_tensor(dtypes.convert(value, node.dtype).reshape(1))
-        return call("ConstantOfShape", _ints(node.shape), dtype=node.dtype, value=tensor)
-    return call("Expand", cast(fill, node.dtype), _ints(node.shape))
+        return call("ConstantOfShape", shape, dtype=node.dtype, value=tensor)
+    return call("Expand", cast(fill, node.dtype), shape)
 
 
 def _tile(node: Expr, opset: int) -> Operand:
@@ -254,7 +232,6 @@ SPELLINGS: dict[Operator, Spelling] = {
     **{record: partial(_plain, op_type) for op_type, record in names.PLAIN.items()},
     **{record: partial(_reduction, op_type) for op_type, record in names.REDUCTIONS.items()},
     **{record: partial(_softmax, op_type) for op_type, record in names.SOFTMAXES.items()},
-    **dict.fromkeys((ops.reshape, ops.reverse_reshape, ops.reshape_like, ops.batch_flatten), _reshape),
     **dict.fromkeys((ops.copy, ops.stop_fusion), lambda node, opset: node.operands[0]),
     **dict.fromkeys((ops.cast, ops.cast_like), lambda node, opset: cast(node.operands[0], node.dtype)),
     **dict.fromkeys((ops.transpose, ops.layout_transform), _transform),

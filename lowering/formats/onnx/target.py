@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lowering import ops
 from lowering.errors import TypeCheckError, expect
@@ -11,7 +11,9 @@ from lowering.formats.onnx.calls import Call, Operand, calls_in, exists
 from lowering.formats.onnx.layers import BIASED, LAYERS, with_bias
 from lowering.formats.onnx.options import FOLD_LIMIT
 from lowering.formats.onnx.origin import Source
+from lowering.formats.onnx.reshapes import RESHAPES, spelled_reshape
 from lowering.formats.onnx.spellings import SPELLINGS
+from lowering.ir.dims import Dim
 from lowering.ir.expr import CONST, VAR, Expr
 
 _SPELLINGS = SPELLINGS | LAYERS
@@ -23,6 +25,8 @@ PASSED_THROUGH = (ops.opaque, ops.foreign)
 class Target:
     opset: int = 20  # for a program that has none of its own: the first with every activation and layer norm
     fold_limit: int = FOLD_LIMIT
+    # The factors of sizes that cannot be 0 on an input on which the source runs. The reader collects them.
+    nonzero: set[Dim] = field(default_factory=set)
 
     def admits(self, node: Expr) -> bool:
         """Whether the node can be written in this opset, in dtypes that ONNX Runtime runs."""
@@ -33,14 +37,21 @@ class Target:
         if node.op in STRUCTURAL or node.op in PASSED_THROUGH:
             return int(isinstance(node.attrs.get("source"), Source))
         try:
-            return len(list(calls_in(self.spell(node, runs=True), self.opset)))
+            return len(calls_in(self.spell(node, runs=True), self.opset))
         except TypeCheckError:
             return None
 
     def spell(self, node: Expr, *, runs: bool = False) -> Operand:
         """The node's value, or the first of them, from those of its operands."""
-        expect(node.op in _SPELLINGS and self.opset >= opsets.OLDEST, "it has no such operator")
-        spelled = _SPELLINGS[node.op](node, self.opset)
+        known = node.op in _SPELLINGS or node.op in RESHAPES
+        expect(known and self.opset >= opsets.OLDEST, "it has no such operator")
+        if node.op in RESHAPES:
+            # Reshapes are priced as free, so a rewrite must ask for a computed shape by giving an operand for it.
+            spelled = spelled_reshape(
+                node, self.opset, self.nonzero, measures=not runs or len(node.operands) > 1
+            )
+        else:
+            spelled = _SPELLINGS[node.op](node, self.opset)
         for written in calls_in(spelled, self.opset):
             if not exists(written, self.opset, runs=runs):
                 raise TypeCheckError(f"it has no such {written.op_type} for {written.dtype}")

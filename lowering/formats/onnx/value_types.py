@@ -24,10 +24,25 @@ def fixed_size(dim: TensorShapeProto.Dimension) -> int | None:
 
 
 def read_type(proto: TypeProto, size: Callable[[TensorShapeProto.Dimension], Dim]) -> Type:
-    dtype = DTYPES.get(proto.tensor_type.elem_type)
+    dtype = declared_dtype(proto)
     if dtype is None or not proto.tensor_type.HasField("shape"):
         return UnknownType(dtype)
     return TensorType(tuple(map(size, proto.tensor_type.shape.dim)), dtype)
+
+
+def declared_dtype(proto: TypeProto) -> str | None:
+    return DTYPES.get(proto.tensor_type.elem_type)
+
+
+def shapeless(proto: TypeProto) -> TypeProto:
+    """The type with nothing known of a shape, nor of those of the tensors in a sequence or an optional."""
+    copy = part = TypeProto()
+    copy.CopyFrom(proto)
+    while (kind := part.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        part = getattr(part, kind).elem_type
+    if kind == "tensor_type":
+        part.tensor_type.ClearField("shape")
+    return copy
 
 
 def public_name(dim: dims.Symbolic) -> str | None:

@@ -15,12 +15,21 @@ from lowering.ir.expr import CONST, Expr
 class View:
     def __init__(self, proto: NodeProto, inputs: list[Expr | None], opset: int, sizes: Sizes) -> None:
         self.proto, self.inputs, self.opset, self.sizes = proto, inputs, opset, sizes
-        self._attributes = {attribute.name: attribute for attribute in proto.attribute}
-        self.unread = set(self._attributes)  # an attribute that an importer ignored may change the meaning
+        self.attributes = {attribute.name: attribute for attribute in proto.attribute[:]}
+        self.unread = set(self.attributes)  # an attribute that an importer ignored may change the meaning
 
     @property
     def operands(self) -> list[Expr]:
         return [x for x in self.inputs if x is not None]
+
+    @property
+    def named(self) -> dict[str, Expr]:
+        return {name: x for name, x in zip(self.proto.input, self.inputs, strict=True) if x is not None}
+
+    @property
+    def output_positions(self) -> list[int]:
+        """Of those that it has."""
+        return [position for position, name in enumerate(self.proto.output) if name]
 
     @property
     def x(self) -> Expr:
@@ -45,10 +54,13 @@ class View:
             expect(operand.op is CONST, f"{name} is not constant")
             return operand.attrs["value"].array().tolist()
         self.unread.discard(name)
-        attribute = self._attributes.get(name)
-        schema = opsets.schema(self.proto.op_type, self.opset)
-        if attribute is None and default is None and schema and name in schema.attributes:
-            attribute = schema.attributes[name].default_value
+        attribute = self.attributes.get(name)
+        if (
+            attribute is None
+            and default is None
+            and (schema := opsets.schema(self.proto.op_type, self.opset))
+        ):
+            attribute = opsets.signature(schema).defaults.get(name)
         if attribute is None or not attribute.type:
             return default
         value = helper.get_attribute_value(attribute)

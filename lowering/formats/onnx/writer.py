@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
-import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TypeProto, helper
 
 from lowering import ops
@@ -14,8 +14,8 @@ from lowering.errors import EqsatError, TypeCheckError
 from lowering.formats.onnx import opsets
 from lowering.formats.onnx.calls import Call, Operand
 from lowering.formats.onnx.equal_shapes import declarations
-from lowering.formats.onnx.files import SMALLEST_EXTERNAL, Written
-from lowering.formats.onnx.graphs import subgraphs, without
+from lowering.formats.onnx.files import Written
+from lowering.formats.onnx.graphs import STANDARD, subgraphs, without
 from lowering.formats.onnx.origin import Label, Origin, Source
 from lowering.formats.onnx.target import PASSED_THROUGH, Target
 from lowering.formats.onnx.tensors import Stored, as_stored
@@ -23,7 +23,10 @@ from lowering.formats.onnx.value_types import type_proto
 from lowering.ir.constant import Constant
 from lowering.ir.expr import CONST, Expr
 from lowering.ir.program import Function, Program
-from lowering.ir.types import TupleType, Type, byte_size, leaves
+from lowering.ir.types import TupleType, Type, UnknownType, byte_size, leaves
+
+_UNLABELLED = Label()
+_LONGEST_LOCAL = 128  # bytes of a constant that each subgraph has a copy of: enough for shapes, axes and pads
 
 
 @dataclass(eq=False)
@@ -42,7 +45,7 @@ _Values = list[_Value | None]  # a tuple's leaves; None for one that ONNX's oper
 
 @dataclass(eq=False)
 class _Node:
-    proto: NodeProto
+    proto: NodeProto | Call  # whose own inputs and outputs do not count
     label: Label
     inputs: _Values
     outputs: _Values
@@ -55,14 +58,26 @@ class _Graph:
     outputs: list[_Value] = field(default_factory=list)
     nodes: list[_Node] = field(default_factory=list)
     constants: dict[Constant | Stored | int, _Value] = field(default_factory=dict)
+    is_main: bool = False
 
-    def add(self, op_type: str, label: Label, inputs: _Values, count: int = 1) -> _Node:
-        outputs: _Values = [_Value(label.value or label.name or op_type, self) for _ in range(count)]
-        self.nodes.append(_Node(NodeProto(op_type=op_type), label, inputs, outputs))
-        return self.nodes[-1]
+    def add(self, call: Call, label: Label, inputs: _Values) -> _Values:
+        hint = label.value or label.name or call.op_type
+        outputs: _Values = [_Value(hint, self) for _ in range(call.outputs)]
+        self.nodes.append(_Node(call, label, inputs, outputs))
+        return outputs
 
     def copy(self, value: _Value) -> _Value:
-        return _present(self.add("Identity", Label(value=value.hint), [value]).outputs)[0]
+        return _present(self.add(Call("Identity", (), {}, ""), Label(value=value.hint), [value]))[0]
+
+    def name_outputs(self, results: list[_Value], names: list[str], hidden: Set[str]) -> None:
+        """A subgraph may read a result, and would find a value of its own under a name in `hidden`."""
+        named = {value.name: value for value in self.inputs}
+        for value, name in zip(results, names, strict=True):
+            if name not in named:
+                free = value.name is None and name not in hidden and (value.graph is self or self.is_main)
+                named[name] = value if free else self.copy(value)
+                named[name].name = name
+            self.outputs.append(named[name])
 
 
 def write_model(program: Program, function: str | None = None) -> Written:
@@ -74,12 +89,8 @@ def write_model(program: Program, function: str | None = None) -> Written:
     graph = writer.main
     graph.inputs = [_Value(value.name, name=value.name) for value in model.graph.input]
     results = writer.function(main, [[value] for value in graph.inputs], graph)
-    named = {value.name: value for value in graph.inputs}
-    for value, output in zip(_present(results), model.graph.output, strict=True):
-        if output.name not in named:
-            named[output.name] = value if value.name is None else graph.copy(value)
-            named[output.name].name = output.name
-    namer = _Namer(filter(None, named))
+    graph.name_outputs(_present(results), [value.name for value in model.graph.output], writer.reserved)
+    namer = _Namer([*(value.name for value in (*model.graph.input, *model.graph.output)), *writer.reserved])
     namer.fill(graph, model.graph)
     initializers = list(origin.defaults.values()) if is_original else []
     initializers += namer.initializers(graph, model.graph)
@@ -115,16 +126,18 @@ def _present(values: _Values) -> list[_Value]:
     return [value for value in values if value is not None]
 
 
-def _field_leaves(type: Type, index: int) -> slice:
+def _field_starts(type: Type) -> list[int]:
+    """Where each field begins among a tuple's leaves, and where the last one ends."""
     assert isinstance(type, TupleType)
-    start = sum(len(leaves(earlier)) for earlier in type.fields[:index])
-    return slice(start, start + len(leaves(type.fields[index])))
+    return [0, *accumulate(len(leaves(field)) for field in type.fields)]
 
 
 class _Writer:
     def __init__(self, program: Program, target: Target, declared: Mapping[Expr, TypeProto]) -> None:
         self.program, self.target, self.declared = program, target, declared
-        self.main = _Graph()
+        self.main = _Graph(is_main=True)
+        self.reserved: set[str] = set()  # the names that subgraphs keep
+        self._starts: dict[Expr, list[int]] = {}
 
     def function(self, function: Function, arguments: Sequence[_Values], graph: _Graph) -> _Values:
         values = dict(zip(function.params, arguments, strict=True))
@@ -134,11 +147,11 @@ class _Writer:
             if node.op is CONST or node in absorbed:
                 continue
             label = function.labels.get(node)
-            label = label if isinstance(label, Label) else Label()
+            label = label if isinstance(label, Label) else _UNLABELLED
             if node in joints:
                 inner, joint = joints[node]
                 if isinstance(named := function.labels.get(inner), Label):
-                    label = replace(named, value=label.value)
+                    label = named._replace(value=label.value)
                 values[node] = self._operand(joint, values, graph, label)
             else:
                 values[node] = self._node(node, values, graph, label)
@@ -153,7 +166,8 @@ class _Writer:
         for node in function.nodes:
             for position, inner in enumerate(node.operands):
                 if (
-                    node not in joints
+                    self.target.takes_bias(inner)
+                    and node not in joints
                     and readers[inner] == 1
                     and (joint := self.target.joined(node, position, inner))
                 ):
@@ -167,7 +181,10 @@ class _Writer:
         if node.op is ops.tuple_:
             return [value for operand in operands() for value in operand]
         if node.op is ops.field:
-            taken = operands()[0][_field_leaves(node.operands[0].type, node.attrs["index"])]
+            whole, index = node.operands[0], node.attrs["index"]
+            if whole not in self._starts:
+                self._starts[whole] = _field_starts(whole.type)
+            taken = values[whole][slice(*self._starts[whole][index : index + 2])]
             for value in filter(None, taken):
                 value.hint = label.value or value.hint
             return taken
@@ -190,19 +207,19 @@ class _Writer:
     def _operand(
         self, operand: Operand, values: dict[Expr, _Values], graph: _Graph, label: Label | None = None
     ) -> _Values:
-        if isinstance(operand, np.ndarray | Constant):
-            return [self._constant(operand if isinstance(operand, Constant) else Constant.of(operand), graph)]
         if isinstance(operand, Expr):
             return [self._constant(operand.attrs["value"], graph)] if operand.op is CONST else values[operand]
+        if not isinstance(operand, Call):
+            return [self._constant(operand if isinstance(operand, Constant) else Constant.of(operand), graph)]
         call = operand.in_opset(self.target.opset)
         inputs = [None if x is None else _present(self._operand(x, values, graph))[0] for x in call.inputs]
-        node = graph.add(call.op_type, label or Label(), inputs, call.outputs)
-        node.proto.attribute.extend(helper.make_attribute(*item) for item in sorted(call.attributes.items()))
-        return node.outputs
+        return graph.add(call, label or _UNLABELLED, inputs)
 
     def _constant(self, constant: Constant, graph: _Graph) -> _Value:
         """Weights are written once, in the main graph. Small ones stay where shape inference sees them."""
-        home = graph if byte_size(constant.type) < SMALLEST_EXTERNAL else self.main
+        if (written := graph.constants.get(constant)) is not None:
+            return written
+        home = graph if byte_size(constant.type) <= _LONGEST_LOCAL else self.main
         if constant not in home.constants:
             stored = as_stored(constant)
             home.constants[constant] = _Value(stored.header.name or "constant", stored=stored)
@@ -221,13 +238,14 @@ class _Writer:
         inputs: _Values = [next(rest) if name else None for name in proto.input]
         bodies = []
         for body, header in zip(source.bodies, subgraphs(proto), strict=True):
-            inner = _Graph([_Value(value.name) for value in header.input])
-            arguments: list[_Values] = [[value] for value in inner.inputs]
-            arguments += [[next(rest)] for _ in range(body.captures)]
-            for value in _present(self.function(self.program.function(body.function), arguments, inner)):
-                own = value.graph is inner and value not in inner.outputs
-                inner.outputs.append(value if own else self._returned(value, inner))
-            bodies.append(inner)
+            function, captures = (
+                self.program.function(body.function),
+                [next(rest) for _ in range(body.captures)],
+            )
+            if proto.domain in STANDARD:
+                bodies.append(self._body(function, header, captures))
+            else:
+                bodies.append(self._named_body(function, header, captures, graph))
         hint, declared = label.value or label.name or proto.op_type, iter(source.declared)
         outputs = [
             _Value(hint, graph, declared=next(declared, b"")) if name else None for name in proto.output
@@ -235,13 +253,40 @@ class _Writer:
         graph.nodes.append(_Node(proto, label, inputs, outputs, bodies))
         return [value for value in outputs if value]
 
+    def _results(self, function: Function, inner: _Graph, captures: list[_Value]) -> list[_Value]:
+        return _present(self.function(function, [[value] for value in (*inner.inputs, *captures)], inner))
+
+    def _body(self, function: Function, header: GraphProto, captures: list[_Value]) -> _Graph:
+        inner, returned = _Graph([_Value(value.name) for value in header.input]), set()
+        for value, type in zip(
+            self._results(function, inner, captures), leaves(function.result.type), strict=True
+        ):
+            # Before opset 14 Identity takes only tensors, so a sequence is returned as the source returned it.
+            uncopyable = self.target.opset < 14 and type == UnknownType()
+            own = value.graph is inner or (uncopyable and value in inner.inputs)
+            fits = own and (uncopyable or value not in returned)
+            inner.outputs.append(value if fits else self._returned(value, inner))
+            returned.add(value)
+        return inner
+
+    def _named_body(
+        self, function: Function, header: GraphProto, captures: list[_Value], outer: _Graph
+    ) -> _Graph:
+        """Other domains' operators find a subgraph's inputs and outputs by name."""
+        names = {value.name for value in (*header.input, *header.output)}
+        inner = _Graph([_Value(value.name, name=value.name) for value in header.input])
+        visible = [outer.copy(value) if value.name in names else value for value in captures]
+        results = self._results(function, inner, visible)
+        inner.name_outputs(results, [value.name for value in header.output], self.reserved)
+        self.reserved |= names
+        return inner
+
     def _returned(self, value: _Value, graph: _Graph) -> _Value:
         """A subgraph's output must be the result of one of its own nodes."""
-        if not isinstance(value.stored, Stored) or value.stored.size >= SMALLEST_EXTERNAL:
+        if not isinstance(value.stored, Stored) or value.stored.size > _LONGEST_LOCAL:
             return graph.copy(value)
-        node = graph.add("Constant", Label(value=value.hint), [])
-        node.proto.attribute.append(helper.make_attribute("value", value.stored.whole()))
-        return _present(node.outputs)[0]
+        literal = Call("Constant", (), {"value": value.stored.whole()}, "")
+        return _present(graph.add(literal, Label(value=value.hint), []))[0]
 
 
 class _Namer:
@@ -269,10 +314,16 @@ class _Namer:
     def fill(self, graph: _Graph, proto: GraphProto) -> None:
         node_names, outputs = _Namer(()), {value.name for value in proto.output}
         for node in graph.nodes:
-            written = proto.node.add()
-            written.CopyFrom(without(node.proto, "input", "output"))
-            written.input.extend(map(self.name, node.inputs))
-            written.output.extend(map(self.name, node.outputs))
+            inputs, results = list(map(self.name, node.inputs)), list(map(self.name, node.outputs))
+            if isinstance(node.proto, Call):
+                attributes = [helper.make_attribute(*item) for item in sorted(node.proto.attributes.items())]
+                written = proto.node.add(
+                    op_type=node.proto.op_type, input=inputs, output=results, attribute=attributes
+                )
+            else:
+                written = proto.node.add()
+                written.CopyFrom(node.proto)
+                written.input[:], written.output[:] = inputs, results
             if node.label.name:
                 written.name = node_names.unique(node.label.name)
             if node.label.doc_string:
@@ -282,7 +333,7 @@ class _Namer:
             for value in filter(None, node.outputs):
                 if value.declared and value.name not in outputs:
                     proto.value_info.add(name=value.name, type=TypeProto.FromString(value.declared))
-            for body, header in zip(node.bodies, subgraphs(written), strict=True):
+            for body, header in zip(node.bodies, subgraphs(written) if node.bodies else (), strict=True):
                 for value, info in zip(
                     body.inputs + body.outputs, [*header.input, *header.output], strict=True
                 ):
