@@ -147,6 +147,9 @@ BUILT = {
     "prelu": lambda: ops.prelu(X, VECTOR, 3),
     "clipped_take": lambda: ops.take(X, np.array([-2, 9], np.int32), 1),
     "wrapped_take": lambda: ops.take(X, np.array([-2, 999], np.int32), mode="wrap"),
+    "division_by_zero": lambda: [
+        op(ops.cast(X, "int32"), np.int32([2, 0, -1])) for op in (ops.divide, ops.floor_mod)
+    ],
     "argmax": lambda: ops.argmax(X, 2),
     "tuple": lambda: [ops.split(X, [1], 1)[1], ops.stack([X, -X], 2), ops.reverse(X, 1), X],
     "activations": lambda: [ops.gelu(X, "tanh"), ops.gelu(X), ops.hard_swish(X), ops.hard_sigmoid(X, 0.3)],

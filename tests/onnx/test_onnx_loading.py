@@ -25,6 +25,7 @@ def same_results(source, feed, **options):
 INVALID = {
     "split": "p=Concat<axis=0>(k,k) u,j=Split<axis=1>(x,p)",
     "remainder": "q=Mod(s,z) u=Cast<to=1>(q)",
+    "a zero that a rule finds": "q=Cast<to=7>(x) o=Sub(q,q) d=Div(q,o) u=Cast<to=1>(d)",
     "product": "p=Concat<axis=0>(k,k) m=ConstantOfShape(p) u=MatMul(x,m)",
     "axis": "u=ReduceSum(x,k)",
     "reshape": "o=ConstantOfShape(k) u=Reshape(o,w)",

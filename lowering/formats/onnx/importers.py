@@ -29,14 +29,7 @@ Importer: TypeAlias = Callable[[View], Expr | list[Expr]]
 def _plain(record: Operator, node: View) -> Expr:
     if record in (ops.add, ops.maximum, ops.minimum) and len(node.operands) == 1:
         return node.x
-    if record is ops.divide:
-        _expect_divisor(node[1])
     return apply(record, node.operands, {name: node.get(name) for name in record.attributes})
-
-
-def _expect_divisor(x: Expr) -> None:
-    has_zero = x.op is CONST and dtypes.is_integer(x.dtype) and not x.attrs["value"].array().all()
-    expect(not has_zero, "the runtime does not load a division by zero")
 
 
 def _dtype(x: Expr) -> str | None:
@@ -69,7 +62,6 @@ def _clip(node: View) -> Expr:
 
 def _mod(node: View) -> Expr:
     expect(node.get("fmod") == dtypes.is_float(node.x.dtype), "the other remainder is computed in float64")
-    _expect_divisor(node[1])
     return (ops.mod if node.get("fmod") else ops.floor_mod)(node.x, node[1])
 
 

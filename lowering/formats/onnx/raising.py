@@ -59,7 +59,8 @@ class _Upgrade:
 
 def _move_attributes(up: _Upgrade) -> None:
     for position, name in enumerate(MOVED[up.node.op_type][1], 1):
-        if (value := up.take(name)) is not None:
+        value = up.take(name)
+        if value is not None and (name, str(value)) != ("value", "0.0"):  # a Pad's default needs no dtype
             up.node.input.extend([""] * (position - len(up.node.input)))
             given = up.constant(as_input(name, value, up.dtype or "float32"))
             if name in TYPED_AS_DATA and up.dtype is None:

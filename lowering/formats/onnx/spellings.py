@@ -67,11 +67,20 @@ def _plain(op_type: str, node: Expr, opset: int) -> Operand:
     return call(op_type, *node.operands, dtype=node.dtype, **node.attrs)
 
 
+def _divisor(x: Expr) -> Operand:
+    """With 1 for an integer 0. ONNX Runtime does not load a division by that, even in a branch that is not taken."""
+    value = constant_of(x) if dtypes.is_integer(x.dtype) else None
+    return x if value is None or value.array().all() else np.asarray(value.array() + (value.array() == 0))
+
+
 def _divide(node: Expr, opset: int) -> Operand:
     a, b = node.operands
     if node.dtype == "float32" and a.rank <= b.rank and _only_element(a) == 1:
         return call("Reciprocal", b)
-    return call("Div", a, b)
+    divisor, value = _divisor(b), constant_of(b)
+    if divisor is b or value is None:
+        return call("Div", a, b)
+    return call("Mul", call("Div", a, divisor), np.asarray(value.array() != 0, dtypes.numpy_dtype(b.dtype)))
 
 
 def _negation(op_type: str) -> Spelling:
@@ -217,7 +226,7 @@ def _where(node: Expr, opset: int) -> Operand:
 
 def _floor_mod(node: Expr, opset: int) -> Operand:
     expect(dtypes.is_integer(node.dtype), "it takes integers only")
-    return call("Mod", *node.operands)
+    return call("Mod", node.operands[0], _divisor(node.operands[1]))
 
 
 def _shape_of(node: Expr, opset: int) -> Call:
@@ -244,7 +253,7 @@ SPELLINGS: dict[Operator, Spelling] = {
     ),
     ops.divide: _divide,
     ops.rsqrt: lambda node, opset: call("Reciprocal", call("Sqrt", node.operands[0])),
-    ops.mod: lambda node, opset: call("Mod", *node.operands, fmod=1),
+    ops.mod: lambda node, opset: call("Mod", node.operands[0], _divisor(node.operands[1]), fmod=1),
     ops.floor_mod: _floor_mod,
     ops.left_shift: lambda node, opset: call("BitShift", *node.operands, direction="LEFT"),
     ops.right_shift: lambda node, opset: call("BitShift", *node.operands, direction="RIGHT"),
