@@ -156,6 +156,16 @@ def test_nodes_after_a_function_are_optimized_by_its_real_types():
     assert op_types(same_results(source, {"x": X})) == ["f"]
 
 
+def test_function_is_read_in_its_own_opset():
+    source = parsed(
+        """(float[2,3] x) => (float[] y) {a=local.f(x) y=local.f(a)}
+        <domain: "local", opset_import: ["": 13]> f (p) => (q) {s=Shape(p) q=Reshape(p,s)}""",
+        imports=IMPORTS,
+    )
+    del source.opset_import[0]
+    assert eqsat.optimize(source).program.function().result.shape == (2, 3)
+
+
 def test_function_that_calls_itself_passes_through():
     source = parsed(
         f"(float[2] x) => (float[] y) {{y=local.f(x)}} {LOCAL} f (p) => (q) {{q=local.f(p)}}",

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, MutableSequence
 from typing import Any, NamedTuple, TypeVar
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from lowering.errors import EqsatError
 
@@ -21,6 +21,10 @@ def without(message: _Message, *fields: str) -> _Message:
     present = (f.name for f in kept if not f.has_presence or message.HasField(f.name))
     copy: _Message = type(message)(**{name: getattr(message, name) for name in present})
     return copy
+
+
+def opsets_of(message: ModelProto | FunctionProto) -> dict[str, int]:
+    return {"" if entry.domain in STANDARD else entry.domain: entry.version for entry in message.opset_import}
 
 
 def emptied(graph: GraphProto) -> GraphProto:

@@ -11,9 +11,10 @@ from onnx import ModelProto, TensorShapeProto, ValueInfoProto, helper
 
 from lowering import ops
 from lowering.errors import EqsatError, suggestion
-from lowering.formats.onnx import functions, graphs, loading, raising
+from lowering.formats.onnx import graphs, loading, raising
 from lowering.formats.onnx.footprint import footprint
-from lowering.formats.onnx.graphs import STANDARD, keep, without
+from lowering.formats.onnx.functions import Functions
+from lowering.formats.onnx.graphs import keep, without
 from lowering.formats.onnx.options import FOLD_LIMIT, OnnxOptions
 from lowering.formats.onnx.origin import Origin, Source
 from lowering.formats.onnx.passthrough import inline_tensors
@@ -81,9 +82,7 @@ def _read(
     model: ModelProto, path: Path | None, options: OnnxOptions, known: _Learnt
 ) -> tuple[Program, Facts]:
     folder = path and path.parent
-    imports = {
-        "" if entry.domain in STANDARD else entry.domain: entry.version for entry in model.opset_import
-    }
+    imports = graphs.opsets_of(model)
     opset = imports.get("", 1)
     target = Target(opset if options.opset is None else options.opset, options.fold_limit, set(known.nonzero))
     if target.opset != opset:
@@ -96,11 +95,11 @@ def _read(
     unnamed = _namesakes(graph.input) if options.independent_dims else set()
     params = {value.name: scope.parameter(_parameter(value, scope.facts, unnamed)) for value in graph.input}
     typical = typical_sizes(params, options.typical_shape)
-    reader = Reader(scope.facts, imports, {functions.key_of(f): f for f in model.functions}, known.as_written)
+    reader = Reader(scope.facts, imports, Functions(model.functions), known.as_written)
     outputs = _output_names(model, options)
     results = reader.graph(model.graph, scope, ChainMap(dict(params)), outputs)
     if target.opset != opset:
-        raising.raise_header(header, opset, target.opset, reader.dtypes)
+        raising.raise_header(header, opset, target.opset, reader.functions.dtypes)
     if options.outputs:
         live = set(postorder(results))
         scope.params = [param for param in scope.params if param in live]

@@ -14,10 +14,11 @@ from lowering import ops
 from lowering.errors import EqsatError
 from lowering.evaluate import evaluate
 from lowering.formats.onnx import graphs, opsets, runtime
+from lowering.formats.onnx.control import ReadBody
 from lowering.formats.onnx.graphs import DEQUANTIZE, QUANTIZE, STANDARD, without
 from lowering.formats.onnx.inference import believed, measured, misleads, onnx_types
 from lowering.formats.onnx.loading import note_if_rejected
-from lowering.formats.onnx.origin import Body, Label, Source
+from lowering.formats.onnx.origin import Label, Source
 from lowering.formats.onnx.scope import Facts, Scope
 from lowering.formats.onnx.tensors import CODES, is_external, read_tensor
 from lowering.formats.onnx.view import View
@@ -59,18 +60,18 @@ def opaque(
     typed: list[tuple[Type, TypeProto]],
     scope: Scope,
     label: Label,
-    bodies: Sequence[tuple[Body, list[Expr]]],
+    bodies: Sequence[ReadBody],
     declared: Sequence[TypeProto],
 ) -> list[Expr]:
-    """The values of the outputs of a node that has subgraphs, each with its captures, or that ONNX does not define."""
+    """The values of the outputs of a node that has subgraphs, or that ONNX does not define."""
     source = replace(
         _source(node, scope.facts),
-        bodies=tuple(body for body, _ in bodies),
+        bodies=tuple(body.body for body in bodies),
         declared=tuple(type.SerializeToString() for type in declared),
     )
     if node.proto.domain == runtime.CONTRIB and not bodies:
         note_if_rejected(node, source, scope.facts)
-    operands = (*node.operands, *(value for _, captures in bodies for value in captures))
+    operands = (*node.operands, *(value for body in bodies for value in body.captures))
     expr = scope.add(_node(ops.opaque, node.proto, operands, [type for type, _ in typed], source), label)
     return _described(_outputs(expr, scope, label), typed, scope.facts)
 

@@ -201,7 +201,7 @@ def raise_header(
     if not any(entry.domain in STANDARD for entry in header.opset_import):
         header.opset_import.add(domain="")
     for function in header.functions:
-        own = next((entry.version for entry in function.opset_import if entry.domain in STANDARD), old)
+        own = graphs.opsets_of(function).get("", old)
         _raise_nodes(function.node, own, new, seen.get(functions.key_of(function)))
     for entry in (*header.opset_import, *(e for function in header.functions for e in function.opset_import)):
         if entry.domain in STANDARD:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections import ChainMap, defaultdict, deque
+from collections import ChainMap, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 
 import numpy as np
-from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper
 
 from lowering import ops
 from lowering.errors import EqsatError
-from lowering.formats.onnx import control, functions, graphs, opsets, raising
+from lowering.formats.onnx import control, graphs, opsets, raising
+from lowering.formats.onnx.functions import Functions
 from lowering.formats.onnx.graphs import STANDARD, Wiring, describe
 from lowering.formats.onnx.importers import imported
 from lowering.formats.onnx.inference import contrib_types, operand_types
@@ -19,12 +20,11 @@ from lowering.formats.onnx.origin import Label
 from lowering.formats.onnx.passthrough import opaque, passed
 from lowering.formats.onnx.scope import Facts, Place, Scope
 from lowering.formats.onnx.tensors import as_weight, read_tensor
-from lowering.formats.onnx.value_types import declared_dtype, shapeless
+from lowering.formats.onnx.value_types import shapeless
 from lowering.formats.onnx.view import View
 from lowering.ir.expr import CONST, VAR, Expr
 from lowering.ir.program import Function
 from lowering.ir.types import TensorType, Type, UnknownType, byte_size
-from lowering.limits import MAX_NESTING, MAX_NODES
 
 _LITERALS = {
     "value_float": np.float32,
@@ -41,30 +41,26 @@ _INEXACT = {
 
 class Reader:
     def __init__(
-        self,
-        facts: Facts,
-        imports: dict[str, int],
-        local: Mapping[functions.Key, FunctionProto],
-        as_written: Set[str],
+        self, facts: Facts, imports: dict[str, int], functions: Functions, as_written: Set[str]
     ) -> None:
-        """`local` has the functions that the model defines. The nodes that compute `as_written` pass through."""
-        self.facts, self.imports, self.local, self.as_written = facts, imports, local, as_written
-        self.opset = imports.get("", 1)
+        """The nodes that compute the values in `as_written` pass through."""
+        self.facts, self.imports, self.functions, self.as_written = facts, imports, functions, as_written
+        self.raises = facts.target.opset != self.opset
         self.bodies: dict[str, Function] = {}
         self.on_trial = False
-        self.calls: list[functions.Key] = []  # the functions being read, the outermost first
-        self.called_nodes = 0
-        # For the nodes of each function, by their first output: the dtypes that its calls give their data.
-        self.dtypes: dict[functions.Key, defaultdict[str, set[str | None]]] = {}
+
+    @property
+    def opset(self) -> int:
+        return self.imports.get("", 1)
 
     @contextmanager
-    def trial(self) -> Iterator[set[str]]:
-        """Reading under an assumption, into scopes that are then dropped. It gives what is rejected there."""
-        before = self.on_trial, self.facts.rejected
-        self.on_trial, self.facts.rejected = True, set()
+    def trial(self, imports: Mapping[str, int] | None = None) -> Iterator[set[str]]:
+        """Reading into scopes that are then dropped, perhaps in other opsets. It gives what is rejected there."""
+        before = self.on_trial, self.facts.rejected, self.imports
+        self.on_trial, self.facts.rejected, self.imports = True, set(), {**self.imports, **(imports or {})}
         with self.facts.sizes.conditionally():
             yield self.facts.rejected
-        self.on_trial, self.facts.rejected = before
+        self.on_trial, self.facts.rejected, self.imports = before
 
     def graph(
         self, graph: GraphProto, scope: Scope, names: ChainMap[str, Expr], outputs: Sequence[str]
@@ -99,61 +95,46 @@ class Reader:
         inputs = [place.value(name, proto) if name else None for name in wired.inputs]
         standard = domain in STANDARD
         node = View(proto, inputs, opset if standard else self.imports.get(domain, 1), self.facts.sizes)
-        label = Label(
-            proto.name, proto.doc_string, tuple([(e.key, e.value) for e in proto.metadata_props[:]])
-        )
-        function = self.local.get(functions.called(proto)) if self.local else None
+        metadata = tuple([(entry.key, entry.value) for entry in proto.metadata_props[:]])
+        label = Label(proto.name, proto.doc_string, metadata)
+        function, calls = self.functions.called_by(proto), self.functions.open
         schema = None if function else opsets.schema(op_type, node.opset, domain)
-        as_written = not self.calls and op_type != "Constant" and not self.as_written.isdisjoint(outputs)
-        if self.calls and outputs:
-            self.dtypes[self.calls[-1]][outputs[0]].add(_data_dtype(node))
+        as_written = not calls and op_type != "Constant" and not self.as_written.isdisjoint(outputs)
+        if calls and outputs:
+            self.functions.dtypes[calls[-1]][outputs[0]].add(_data_dtype(node))
         if standard and schema:
             _expect_well_formed(node, len(outputs), opsets.signature(schema))
             if self.on_trial and control.has_wrong_rank(node):
                 place.scope.fails = True
             if not as_written and (results := self._understood(node, wired, place, label)):
                 return zip(outputs, results, strict=False)
-            if opset < self.facts.target.opset:
+            if self.raises and opset < self.facts.target.opset:
                 self._define_upgraded(node, place)
                 return []
             if op_type == "Range":
                 node.inputs = [_as_scalar(x, place.scope) for x in node.operands]
-        names, subgraphs = list(filter(None, outputs)), graphs.subgraphs(proto)
-        if schema and not subgraphs:
-            return zip(names, passed(node, schema, place.scope, label, as_written=as_written), strict=True)
-        bodies = [control.read_body(self, node, graph, place) for graph in subgraphs]
-        declared = [] if schema else [place.declared.get(name, TypeProto()) for name in names]
-        if schema:
-            typed = control.result_types(node, bodies)
+        names = list(filter(None, outputs))
+        bodies = [control.read_body(self, node, graph, place) for graph in graphs.subgraphs(proto)]
+        if schema is None:
+            values = self._custom(node, bodies, place, label, as_written=as_written)
+        elif bodies:
+            values = opaque(node, control.result_types(node, bodies), place.scope, label, bodies, [])
         else:
-            types = self._returned(function, node, declared) if function else contrib_types(node, declared)
-            typed = list(zip(types, map(shapeless, declared), strict=True))
-            declared = declared if as_written else list(map(_unless_stale, declared, types))
-        captures = [(body.body, body.captures) for body in bodies]
-        return zip(names, opaque(node, typed, place.scope, label, captures, declared), strict=True)
+            values = passed(node, schema, place.scope, label, as_written=as_written)
+        return zip(names, values, strict=True)
 
-    def _returned(self, function: FunctionProto, node: View, declared: list[TypeProto]) -> list[Type]:
-        """The types of a call's results, from reading the function's body on its operands."""
-        key, unknown = functions.key_of(function), [UnknownType(declared_dtype(type)) for type in declared]
-        self.dtypes.setdefault(key, defaultdict(set))
-        self.called_nodes += len(function.node)
-        outputs = [own for own, name in zip(function.output, node.proto.output, strict=False) if name]
-        if len(outputs) < len(declared):
-            raise EqsatError(f"{describe(node.proto)} has more outputs than its function")
-        if key in self.calls or len(self.calls) >= MAX_NESTING or self.called_nodes > MAX_NODES:
-            self.facts.endless = True
-            return list(unknown)
-        given = {own: x for own, x in zip(function.input, node.inputs, strict=False) if x is not None}
-        scope = Scope(self.facts)
-        scope.members.update(given.values())
-        self.calls.append(key)
-        with self.trial() as rejected:
-            results = self.graph(functions.body_for(function, node.proto), scope, ChainMap(given), outputs)
-        self.calls.pop()
-        self.facts.rejected.update(node.proto.output if rejected else ())
-        return [
-            other if x.type == UnknownType() else x.type for x, other in zip(results, unknown, strict=True)
-        ]
+    def _custom(
+        self, node: View, bodies: list[control.ReadBody], place: Place, label: Label, *, as_written: bool
+    ) -> list[Expr]:
+        """A call of a local function, or an operator that ONNX does not define."""
+        declared = [place.declared.get(name, TypeProto()) for name in node.proto.output if name]
+        if function := self.functions.called_by(node.proto):
+            types = self.functions.result_types(self, function, node, declared)
+        else:
+            types = contrib_types(node, declared)
+        typed = list(zip(types, map(shapeless, declared), strict=True))
+        kept = declared if as_written else list(map(_unless_stale, declared, types))
+        return opaque(node, typed, place.scope, label, bodies, kept)
 
     def _understood(self, node: View, wired: Wiring, place: Place, label: Label) -> list[Expr] | None:
         """The first outputs, unless the node has to pass through."""
