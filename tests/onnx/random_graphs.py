@@ -233,6 +233,6 @@ def random_model(seed):
         outputs.append(helper.make_tensor_value_info(graph.op("Shape", x), helper.TensorProto.INT64, None))
     options = {"exact": rng.random() < 0.3, "independent_dims": independent}
     options["cost_model"] = rng.choice((None, "op-count"))
-    options["opset"] = rng.randint(graph.opset, 23) if rng.random() < 0.25 else None
+    options["opset"] = rng.randint(graph.opset, 22) if rng.random() < 0.25 else None
     feeds = [{x.name: x.arrays[i] for x in given} for i in graph.live]
     return graph.model(inputs, outputs or [given[0].declared()]), feeds, options

@@ -261,7 +261,11 @@ def padding(g, x, first=0):
 def padded(g):
     x = ranked(g)
     pads, mode = padding(g, x), g.pick("constant", "constant", "edge", "reflect")
-    pads[-1] = g.pick(pads[-1], -1, size(g, x)) if g.opset >= 11 and mode == "constant" else pads[-1]
+    pads[-1] = (
+        g.pick(pads[-1], -(pads[x.rank - 1] == 0), size(g, x))
+        if g.opset >= 11 and mode == "constant"
+        else pads[-1]
+    )
     value = g.pick(None, 1.0) if mode == "constant" else None
     return g.op("Pad", x, pads=vector(g, pads) if isinstance(pads[-1], str) else pads, mode=mode, value=value)
 

@@ -70,6 +70,15 @@ def test_branches_of_different_ranks_before_opset_11():
     same_results(source, {"c": np.array(True), "x": X})
 
 
+def test_scan_whose_rank_came_from_a_dropped_reshape():
+    source = parsed(
+        """(float[n,3] x) => (float[] y) <int64[2] same={0,0}> {s=Shape(x) c=Abs(s) r=Reshape(x,c)
+        y=Scan<num_scan_inputs=1, body=b (float[3] e) => (float[] o) {o=Reshape(r,same)}>(x)}""",
+        13,
+    )
+    same_results(source, {"x": X})
+
+
 def test_weight_of_a_branch_under_ir_version_3():
     source = parsed(
         """(bool c, float[2,3] x) => (float[2,3] y) {y=If(c)<

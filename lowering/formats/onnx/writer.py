@@ -18,12 +18,12 @@ from lowering.formats.onnx.files import Written
 from lowering.formats.onnx.graphs import STANDARD, subgraphs, without
 from lowering.formats.onnx.origin import Label, Origin, Source
 from lowering.formats.onnx.target import PASSED_THROUGH, Target
-from lowering.formats.onnx.tensors import Stored, as_stored
+from lowering.formats.onnx.tensors import CODES, Stored, as_stored
 from lowering.formats.onnx.value_types import type_proto
 from lowering.ir.constant import Constant
 from lowering.ir.expr import CONST, Expr
 from lowering.ir.program import Function, Program
-from lowering.ir.types import TupleType, Type, UnknownType, byte_size, leaves
+from lowering.ir.types import TensorType, TupleType, Type, UnknownType, byte_size, leaves
 
 _UNLABELLED = Label()
 _LONGEST_LOCAL = 128  # bytes of a constant that each subgraph has a copy of: enough for shapes, axes and pads
@@ -130,6 +130,13 @@ def _field_starts(type: Type) -> list[int]:
     """Where each field begins among a tuple's leaves, and where the last one ends."""
     assert isinstance(type, TupleType)
     return [0, *accumulate(len(leaves(field)) for field in type.fields)]
+
+
+def _declare_ranks(header: GraphProto, body: Function) -> None:
+    """ONNX Runtime needs the ranks of a Scan's results, and may have known one only from a Reshape that is gone."""
+    for value, type in zip(header.output, leaves(body.result.type), strict=True):
+        if isinstance(type, TensorType) and not value.type.tensor_type.HasField("shape"):
+            value.type.CopyFrom(helper.make_tensor_type_proto(CODES[type.dtype], [None] * type.rank))
 
 
 class _Writer:
@@ -242,6 +249,8 @@ class _Writer:
                 self.program.function(body.function),
                 [next(rest) for _ in range(body.captures)],
             )
+            if proto.domain in STANDARD and proto.op_type == "Scan":
+                _declare_ranks(header, function)
             if proto.domain in STANDARD:
                 bodies.append(self._body(function, header, captures))
             else:
