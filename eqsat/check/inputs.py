@@ -16,6 +16,7 @@ from lowering.errors import EqsatError, suggestion
 from lowering.ir import dims, dtypes
 from lowering.ir.dims import Dim, Shape
 from lowering.ir.dtypes import Number
+from lowering.ir.expr import CONST
 from lowering.ir.program import Function, Program
 from lowering.ir.types import TensorType, TupleType, Type, leaves
 from lowering.sizing import EverySize
@@ -24,6 +25,7 @@ Feed: TypeAlias = Mapping[str, Any]
 Sizes: TypeAlias = Mapping[str, int]  # of symbols
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]  # of inputs
 InputRanges: TypeAlias = Mapping[str, Sequence[float]]
+_MOST_WIDTHS = 12
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Interface:
     inputs: tuple[Input, ...]
     given: Feed  # the user's own values
     typical: Sizes  # of the symbols that have a typical size
+    widths: tuple[int, ...]  # the sizes of the first weights, one of which a symbol may have to match
     computed: Dim  # the elements of all of the program's values
 
     @cached_property
@@ -120,8 +123,12 @@ def interface_of(
     types = (leaf for node in program.function(entry).operators for leaf in leaves(node.type))
     tensors = Counter(type.shape for type in types if isinstance(type, TensorType))
     computed = sum(count * dims.product(shape) for shape, count in tensors.items())
+    weights = (node for node in program.function(entry).nodes if node.op is CONST)
+    widths = tuple(dict.fromkeys(size for node in weights for size in node.attrs["value"].type.shape))[
+        :_MOST_WIDTHS
+    ]
     given = {name: np.asarray(v) if isinstance(v, np.generic) else v for name, v in given.items()}
-    return Interface(described, given, getattr(program.origin, "typical_sizes", {}), computed)
+    return Interface(described, given, getattr(program.origin, "typical_sizes", {}), widths, computed)
 
 
 def expect_inputs(names: Iterable[str], known: Collection[str]) -> None:

@@ -51,9 +51,11 @@ class Plan:
         free = (x for x in self._varied if not (x.extents or x.promised or x.is_optional))
         integers = [x.name for x in free if x.dtype.kind in "iu"]
         styles = [self._styles | dict.fromkeys(integers, s) for s in (BITS, LENGTHS, ONES, FLAT) if integers]
-        preferred = [sizing.typical_sizes(self._symbols, self.interface.typical)] if typical_first else []
+        typical = self.interface.typical
+        guesses: Iterable[Sizes] = sizing.guesses(self._symbols, typical, self.interface.widths)
+        guesses = sizing.nearest_to_typical(guesses, typical) if typical_first else guesses
         tried: set[object] = set()
-        for sizes in itertools.chain(preferred, sizing.guesses(self._symbols, self.interface.typical)):
+        for sizes in guesses:
             trial = self.trial(sizes)
             if _key(trial.shapes) in tried or (tried and _elements(trial) > 16 * _AFFORDABLE):
                 continue

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from lowering.sizing import TYPICAL_SIZE
 EDGES = (0, 1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257)
 SHORT = range(50)  # all are tried where a run costs next to nothing
 _LENGTHS = (2, 3, 4, 8, 16, 32, 48, 64, 96, 128, 224, 256, 288, 320, 512, 576, 1024, 5, 6, 7, 12, 14)
-_SMALL_SUMS = (4, 3, 5, 6, 8, 7, 0, 1)  # what a sum or product of sizes of 2 may come to
+_SMALL_SUMS = (4, 3, 5, 6, 8, 7)  # what a sum or product of sizes of 2 may come to
 _MOST_GROUPS = 8
 _MIXTURES = 8
 
@@ -55,28 +56,43 @@ def typical_sizes(symbols: Symbols, typical: Sizes) -> Sizes:
     return {name: typical.get(name, TYPICAL_SIZE) for name in symbols.axes}
 
 
-def guesses(symbols: Symbols, typical: Sizes) -> Iterator[Sizes]:
+def guesses(symbols: Symbols, typical: Sizes, widths: Sequence[int]) -> Iterator[Sizes]:
     """Sizes that the program may accept, small ones first. Sizes of 1 come late, since they fit by broadcasting."""
     names = symbols.axes.keys()
+    known = {name: typical[name] for name in names if name in typical}
 
-    def with_length(length: int, batch: int) -> Iterator[Sizes]:
-        for lengths in (names - symbols.batches, symbols.lasts, names):
+    def patterns(batch: int) -> Iterator[dict[str, int]]:
+        for length, lengths in itertools.product(_LENGTHS, (names - symbols.batches, symbols.lasts, names)):
             yield {name: length if name in lengths else batch for name in names}
 
-    yield (twos := dict.fromkeys(names, 2))
-    for size, group in itertools.product(_SMALL_SUMS[:-2], symbols.groups[::-1][:_MOST_GROUPS]):
-        yield twos | dict.fromkeys(group, size)
+    def deviations(sizes: Iterable[int], length: int = 2) -> Iterator[Sizes]:
+        usual = {name: 2 if name in symbols.batches else length for name in names}
+        for size, group in itertools.product(sizes, symbols.groups[::-1][:_MOST_GROUPS]):
+            yield usual | dict.fromkeys(group, size)
+
+    yield dict.fromkeys(names, 2)
+    yield from deviations(_SMALL_SUMS)
     for batch in (2, 1):
-        for length in _LENGTHS:
-            yield from with_length(length, batch)
+        yield from patterns(batch)
         yield typical_sizes(symbols, typical)
-        for length in _LENGTHS:  # the typical sizes may be those of only some of the inputs
-            yield from (
-                {**sizes, **{n: typical[n] for n in names & typical}} for sizes in with_length(length, batch)
-            )
-    for size, group in itertools.product(_SMALL_SUMS[-2:], symbols.groups[:_MOST_GROUPS]):
-        yield twos | dict.fromkeys(group, size)
+        yield from (sizes | known for sizes in patterns(batch))
+    for length in (2, 32, 224):
+        yield from deviations(widths, length)
+    yield from deviations((0, 1))
     yield dict.fromkeys(names, 1)
+
+
+def nearest_to_typical(guessed: Iterable[Sizes], typical: Sizes) -> list[Sizes]:
+    """A size that was given, or a batch's, counts for more than a default."""
+
+    def remoteness(sizes: Sizes) -> float:
+        return sum(
+            abs(math.log((size + 0.1) / (typical.get(name, TYPICAL_SIZE) + 0.1)))
+            * (3 if name in typical else 1)
+            for name, size in sizes.items()
+        )
+
+    return sorted(guessed, key=remoteness)
 
 
 @dataclass(frozen=True)

@@ -169,3 +169,8 @@ def test_an_input_that_is_a_shape_gets_one_that_fits(unforked):
     assert verdict(
         "(float[2,3] x, int64[3] s) => (float[?,?,?] y) {r=Reshape(x,s) y=[[Neg|Abs]](r)}"
     ).differences
+
+
+def test_a_symbol_that_must_match_a_weight_gets_its_size(unforked):
+    found = verdict("(float[n,d] x) => (float[n,2] y) {y=MatMul(x,w)}", {"w": (37, 2)}, most_trials=4)
+    assert found.sizes["d"] == {37}
