@@ -42,7 +42,7 @@ class Plan:
         self._fixed = dict(interface.bound(given))
         self._symbols = sizing.symbols_of(interface.generated, self._fixed)
         self._varied = [x for x in interface.generated if x.name not in case]
-        self._styles = {x.name: ORDINARY for x in self._varied if not x.is_optional} | dict(case)
+        self._styles = {x.name: _usual(x) for x in self._varied if not x.is_optional} | dict(case)
         self._accepted: dict[tuple[tuple[int, ...], ...], bool] = {}
         self._seeds = itertools.count(1)
 
@@ -50,7 +50,11 @@ class Plan:
         """Finds sizes, and values for the integers, on which the original runs; best, with finite results."""
         free = (x for x in self._varied if not (x.extents or x.promised or x.is_optional))
         integers = [x.name for x in free if x.dtype.kind in "iu"]
-        styles = [self._styles | dict.fromkeys(integers, s) for s in (BITS, LENGTHS, ONES, FLAT) if integers]
+        styles = [
+            self._styles | dict.fromkeys(integers, s)
+            for s in (ORDINARY, BITS, LENGTHS, ONES, FLAT)
+            if integers
+        ]
         typical = self.interface.typical
         guesses: Iterable[Sizes] = sizing.guesses(self._symbols, typical, self.interface.widths)
         guesses = sizing.nearest_to_typical(guesses, typical) if typical_first else guesses
@@ -61,7 +65,7 @@ class Plan:
                 continue
             tried.add(_key(trial.shapes))
             runs = []
-            for choice in (self._styles, *styles):
+            for choice in (self._styles, *(each for each in styles if each != self._styles)):
                 if (results := self._probe(replace(trial, styles=choice))) is not None:
                     runs.append((_is_finite(results), choice))
                     if runs[-1][0]:
@@ -163,6 +167,12 @@ class Plan:
         return tuple(
             self.trial(sizes, each) for each in ([every, floats] if every != floats else [every]) if each
         )
+
+
+def _usual(x: Input) -> Style:
+    """One integer for each row of a batch, which then sets a size, is most likely the row's length."""
+    is_length = x.sets_sizes and x.dtype.kind in "iu" and len(x.shape) == 1 and not (x.extents or x.cases)
+    return LENGTHS if is_length and dims.may_equal(x.shape[0], 1) else ORDINARY
 
 
 def cases_of(interface: Interface) -> list[Mapping[str, Style]]:
