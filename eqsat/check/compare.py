@@ -144,12 +144,17 @@ def _judged(mode: Mode, expected: Expectation, *, is_first: bool, exact: bool) -
     got = _attempt(mode.candidate, expected)
     if not is_first and (isinstance(got, EqsatError) or expected.at_a_glance(got).faults):
         # A runtime's optimizations have faults too: one that the original shares is no difference.
-        if isinstance(shared := _attempt(mode.original, expected), EqsatError):
+        shared = _attempt(mode.original, expected)
+        if isinstance(shared, EqsatError) or _shapes(shared) != _shapes(expected.wanted):
             return Judgement((), 0, None)
         expected.allow(shared)
     if isinstance(got, EqsatError):
         return Judgement((f"only the original runs: {got}",), 1, None)
     return judge(got, expected.wanted, exact=True) if exact else expected.judge(got)
+
+
+def _shapes(results: Results) -> list[tuple[int, ...]]:
+    return [array.shape for array in results.values()]
 
 
 def _attempt(runner: Runner, expected: Expectation) -> Results | EqsatError:

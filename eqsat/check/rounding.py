@@ -31,10 +31,9 @@ _CURVES = {
     "Sigmoid", "Tanh", "Erf", "HardSigmoid", "LogSoftmax", "Softplus", "Elu", "Selu", "Celu",
 }  # fmt: skip
 _GATES = {"nn.gelu", "nn.hard_swish", "Gelu", "FastGelu", "QuickGelu", "HardSwish", "Mish"}
-_STEPS = {
-    "floor", "ceil", "trunc", "round", "sign", "mod", "floor_mod", "floor_divide",
-    "Floor", "Ceil", "Round", "Sign", "Mod",
-}  # fmt: skip
+_TO_INTEGERS = {"floor", "ceil", "trunc", "round", "sign", "floor_divide", "Floor", "Ceil", "Round", "Sign"}
+_STEPS = _TO_INTEGERS | {"mod", "floor_mod", "Mod", "Range"}
+_TOTALS = {"sum", "prod", "ReduceSum", "ReduceProd", "CumSum"}
 _RANKINGS = {"argmax", "argmin", "ArgMax", "ArgMin", "TopK", "Hardmax"}
 # Every other operator that gives floats is taken to round them, unless it only moves or selects elements.
 _EXACT = _STEPS | _RANKINGS | {
@@ -42,7 +41,7 @@ _EXACT = _STEPS | _RANKINGS | {
     "tuple", "field", "annotation.stop_fusion", "zeros_like", "ones_like", "full", "full_like",
     "Abs", "Cast", "CastLike", "Clip", "Compress", "Concat", "ConstantOfShape", "DepthToSpace", "Dropout",
     "Expand", "EyeLike", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "If", "Loop",
-    "Max", "MaxPool", "Min", "Neg", "OneHot", "Pad", "Range", "ReduceMax", "ReduceMin", "Relu", "Reshape",
+    "Max", "MaxPool", "Min", "Neg", "OneHot", "Pad", "ReduceMax", "ReduceMin", "Relu", "Reshape",
     "ReverseSequence", "Scan", "ScatterElements", "ScatterND", "Slice", "SpaceToDepth", "Split",
     "Squeeze", "ThresholdedRelu", "Tile", "Transpose", "Trilu", "Unique", "Unsqueeze", "Where",
 }  # fmt: skip
@@ -115,7 +114,10 @@ class _Shaker:
     def __post_init__(self) -> None:
         self.new: dict[Expr, Expr] = {}
         self.plain: dict[Expr, Expr] = {}
-        self.whole: set[Expr] = set()  # arithmetic on constants, and on whole numbers such as sizes
+        self.integral: set[Expr] = (
+            set()
+        )  # whole numbers, such as sizes and counts, and their sums and products
+        self.whole: set[Expr] = set()  # arithmetic on those and on constants, element by element
         self.simple = set(self.original.params)  # sums and products of the inputs and of short constants
         self.read: dict[Expr, Expr] = {}  # each value with an error of its own
 
@@ -126,21 +128,30 @@ class _Shaker:
         return replace(self.original, result=self.new[self.original.result], kernels=(), labels={})
 
     def _classify(self, node: Expr) -> None:
-        if not node.operands or not any(map(_is_float, leaves(node.type))):
-            self.plain[node] = self.new[node]
-            if node.op is CONST or not _is_float(node.type):
-                self.whole.add(node)
-            if not _is_float(node.type) or (node.op is CONST and _is_short_constant(node)):
-                self.simple.add(node)
-            return
-        exact = not _rounds(node) and node.op not in (ops.opaque, ops.call)  # those must not run twice
-        if (exact or node.op in _ARITHMETIC) and self.whole.issuperset(node.operands):
+        if name_of(node) in _TO_INTEGERS or not any(map(_is_float, leaves(node.type))):
+            kinds = [self.integral, self.whole, self.simple]
+        elif node.op is CONST:
+            kinds = [self.whole]
+            if _is_short_constant(node):
+                kinds += [self.simple, self.integral] if node.attrs["value"].range.whole else [self.simple]
+        else:
+            kinds = [kind for kind in self._kept_by(node) if node.operands and kind.issuperset(node.operands)]
+            if kinds:
+                self.plain[node] = _on(node, [self.plain[x] for x in node.operands])
+        self.plain.setdefault(node, self.new[node])
+        for kind in kinds:
+            kind.add(node)
+        if node in self.integral:
             self.whole.add(node)
-        keeps_short = exact or node.op in _SUMS_AND_PRODUCTS or _halves(node)
-        if keeps_short and self.simple.issuperset(node.operands):
-            self.simple.add(node)
-        if node in self.whole or node in self.simple:
-            self.plain[node] = _on(node, [self.plain[x] for x in node.operands])
+
+    def _kept_by(self, node: Expr) -> list[set[Expr]]:
+        """The kinds of value that the node gives if all of its operands are of that kind."""
+        is_exact = not _rounds(node) and node.op not in (ops.opaque, ops.call)  # those must not run twice
+        if is_exact or node.op in _SUMS_AND_PRODUCTS:
+            return [self.integral, self.whole, self.simple]
+        if node.op in _ARITHMETIC:
+            return [self.whole, self.simple] if _halves(node) else [self.whole]
+        return [self.integral] if name_of(node) in _TOTALS else []
 
     def _shaken(self, node: Expr) -> Expr:
         if _rounds(node):
@@ -167,8 +178,8 @@ class _Shaker:
         is_parameter = node.op in (ops.foreign, ops.opaque) and x is not node.operands[0]
         is_constant = not x.operands and x not in self.original.params
         if not _is_float(x.type) or is_parameter or is_constant:
-            return self.new[x]
-        if node.op is ops.multiply and x in self.plain and any(map(_is_mask_factor, node.operands)):
+            return self.plain[x] if x in self.whole else self.new[x]
+        if node.op is ops.multiply and any(map(_is_mask_factor, node.operands)) and self._is_plain(x):
             return self.plain[x]
         if x not in self.read:
             self.read[x] = self.shake(self.new[x])
@@ -176,6 +187,9 @@ class _Shaker:
             # A fast convolution rounds each element by the size of its neighbours.
             return self._shifted(self.read[x], ops.mean(abs(self.read[x])))
         return self.read[x]
+
+    def _is_plain(self, x: Expr) -> bool:
+        return x in self.whole or x in self.simple
 
     def _result(self, node: Expr, y: Expr) -> Expr:
         if not _is_float(y.type):

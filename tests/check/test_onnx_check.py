@@ -174,3 +174,11 @@ def test_an_input_that_is_a_shape_gets_one_that_fits(unforked):
 def test_a_symbol_that_must_match_a_weight_gets_its_size(unforked):
     found = verdict("(float[n,d] x) => (float[n,2] y) {y=MatMul(x,w)}", {"w": (37, 2)}, most_trials=4)
     assert found.sizes["d"] == {37}
+
+
+def test_a_fault_of_the_runtimes_optimizations_is_no_difference(unforked):
+    """With them on, ONNX Runtime takes empty axes for none."""
+    found = verdict(
+        "(float[1,3,1] x) => (int64[?] y) <int64[0] a={}> {s=Squeeze(x,a) y=Shape(s)}", most_trials=2
+    )
+    assert not found.differences and found.trials == 2
