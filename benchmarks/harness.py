@@ -17,11 +17,11 @@ from benchmarks import bandwidth, onnx_suite, optimizer, plans, plots, tables, w
 from benchmarks.onnx_models import MODELS
 from benchmarks.onnx_tools import PEERS
 from benchmarks.results import FORMAT, VERSION, read_times, title
-from eqsat.calibration import calibrate
-from eqsat.comparison.chart import import_matplotlib
 from eqsat.cost.machine import Machine
 from eqsat.cost.profile import read_profile
-from eqsat.timing import LIBRARIES, environment, measure
+from eqsat.measure.calibration import calibrate
+from eqsat.measure.comparison.chart import import_matplotlib
+from eqsat.measure.timing import LIBRARIES, environment, measure
 from lowering import files
 from lowering.errors import EqsatError, suggestion
 

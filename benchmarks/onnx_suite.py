@@ -15,7 +15,7 @@ from benchmarks.onnx_models import Model
 from benchmarks.onnx_tools import EQSAT, ORIGINAL, THREADED, optimized
 from benchmarks.plans import WrongResult, pooled
 from eqsat.check import compare_programs
-from eqsat.timing import Timer
+from eqsat.measure.timing import Timer
 from lowering.errors import EqsatError
 from lowering.formats.onnx.graphs import count_nodes
 from lowering.formats.onnx.runtime import Session

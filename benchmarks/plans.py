@@ -10,18 +10,17 @@ from typing import Any
 import eqsat
 from benchmarks.tvm_baseline import tvm_pipeline_plan
 from benchmarks.workloads import Workload
+from eqsat import compare
 from eqsat.check import compare_programs, runnable_inputs
 from eqsat.check.expectation import Expectation, Variants
 from eqsat.check.runners import reference_runners
 from eqsat.check.tolerance import numbered
-from eqsat.comparison import compare
-from eqsat.comparison.clock import backend_of
-from eqsat.comparison.plans import representatives
-from eqsat.cost import model_names
 from eqsat.cost.machine import Machine
+from eqsat.cost.protocol import kernels_of
 from eqsat.cost.roofline import Roofline
-from eqsat.figures import kernels_of
-from eqsat.timing import Measurement, Timer, Timing
+from eqsat.measure.comparison.plans import representatives
+from eqsat.measure.timing import Measurement, Timer, Timing
+from eqsat.targets import model_names, target_of
 from lowering.egraph.snapshot import Viewpoint
 from lowering.formats.onnx import is_onnx
 from lowering.ir.dtypes import Array
@@ -76,7 +75,7 @@ def measured(workload: Workload, bench: Bench) -> dict[str, Any]:
     inputs = runnable_inputs(program)
 
     def built(name: str) -> Callable[[], list[Array]]:
-        return partial(eqsat.compile(plans[name], backend_of(program), threads=bench.threads), inputs)
+        return partial(eqsat.compile(plans[name], target_of(program).backend, threads=bench.threads), inputs)
 
     distinct = list(dict.fromkeys(first.values()))
     check(program, plans, {name: built(name) for name in distinct}, inputs)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.plans import TVM, UNFUSED
 from benchmarks.results import Record, distinct_plans, title
-from eqsat.comparison.chart import chart, import_matplotlib
+from eqsat.measure.comparison.chart import chart, import_matplotlib
 
 
 def draw(results: Record, folder: Path) -> None:

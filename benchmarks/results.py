@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from benchmarks.plans import DEFAULT
-from eqsat.documents import read_document
+from lowering.documents import read_document
 from lowering.errors import EqsatError
 
 FORMAT = "eqsat-benchmarks"

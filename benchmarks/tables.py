@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.onnx_tools import EQSAT, ORIGINAL, PEERS, THREADED
 from benchmarks.plans import DEFAULT
 from benchmarks.results import Record, Time, accuracy, closest_rival, distinct_plans, title
-from eqsat.units import in_bytes, in_time
+from lowering.units import in_bytes, in_time
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

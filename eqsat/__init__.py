@@ -2,14 +2,13 @@
 
 from eqsat import forks as forks
 from eqsat import ops
-from eqsat.api import compile, load, optimize, parse, run, save
-from eqsat.comparison import compare
+from eqsat.api import compare, compile, load, optimize, parse, prove, run, saturate, save
+from eqsat.check.rules import verify_rule
 from eqsat.cost.protocol import CostModel, Kernel
-from eqsat.optimizer import Result
 from eqsat.relax import relax_pass
-from eqsat.report import Report
+from eqsat.report.record import Report
+from eqsat.report.result import Result
 from eqsat.rules.language import require, rule
-from eqsat.verify import verify_rule
 from lowering.errors import EqsatError
 from lowering.ir.expr import Expr, const, var
 from lowering.ir.program import Program
@@ -29,10 +28,12 @@ __all__ = [
     "ops",
     "optimize",
     "parse",
+    "prove",
     "relax_pass",
     "require",
     "rule",
     "run",
+    "saturate",
     "save",
     "var",
     "verify_rule",

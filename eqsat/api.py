@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
 import os
 import sys
+import time
 import warnings
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from eqsat.backends import numpy as reference
-from eqsat.optimizer import Result, optimize_program
+from eqsat import targets
+from eqsat.measure.comparison import Comparison, compare_program
 from eqsat.options import Options, checked_options
+from eqsat.report.result import Result, result_of
+from eqsat.saturated import Saturated
+from eqsat.search import pipeline
+from eqsat.search import prove as proofs
+from eqsat.search.collector import young_collections_only
+from eqsat.search.prove import Proof
+from eqsat.search.run import Run
+from eqsat.targets.reference import evaluator as reference
 from lowering import external_data, files
-from lowering.errors import EqsatError, suggestion
+from lowering.errors import EqsatError
 from lowering.formats import onnx
 from lowering.formats.relay import read_relay, write_relay
 from lowering.ir.dtypes import Array
 from lowering.ir.program import Program, as_program
 
-BACKENDS = ("numpy", "tvm", "onnxruntime")
 _ONNX_OPTIONS = tuple(field.name for field in dataclasses.fields(onnx.OnnxOptions))
 # `onnx.load` reads these as text, and ONNX Runtime reads the last as its own format.
 _OTHER_ONNX_FORMS = (
@@ -108,10 +114,77 @@ def save(program: Any, path: str | os.PathLike[str], *, fused: bool = False) -> 
 
 def optimize(program: Any, **options: Any) -> Result:
     """The cheapest equal program that the search finds, and a report. docs/api.md lists the options."""
-    result = optimize_program(*prepared(program, options))
-    for message in result.report.warnings:
-        warnings.warn(message, stacklevel=2)
+    started = time.monotonic()
+    result = optimize_program(Run(*prepared(program, options), started=started))
+    _warn(result.report.warnings)
     return result
+
+
+@young_collections_only()
+def optimize_program(run: Run) -> Result:
+    options = run.options
+    model = targets.cost_model(options.cost_model, run.program, options.profile, options.threads)
+    if options.threads > 1 and not options.measure and not model.knows_threads:
+        raise EqsatError(
+            f"threads applies only with measure, since the cost model {model.name} is for one thread"
+        )
+    if options.measure and not onnx.is_onnx(run.program):
+        raise EqsatError(
+            "measure applies only to ONNX models; `eqsat compare --measure` times other programs"
+        )
+    explored = pipeline.explore(run, model)
+    if options.measure:
+        from eqsat.measure.choice import measured_result  # imports ONNX Runtime
+
+        return measured_result(model, explored, run)
+    return result_of(model, explored, pipeline.choose_all(explored, model, run), run)
+
+
+def saturate(program: Any, **options: Any) -> Saturated:
+    """The program's e-graph, to extract from, question and draw. The options are those of `optimize`."""
+    return saturate_program(*prepared(program, options))
+
+
+@young_collections_only()
+def saturate_program(
+    program: Program, options: Options, progress: Callable[[str], None] = lambda message: None
+) -> Saturated:
+    if options.measure:
+        raise EqsatError("measure applies only to optimize")
+    run = Run(program, options, progress)
+    model = targets.cost_model(options.cost_model, program, options.profile, options.threads)
+    return Saturated(pipeline.explore(run, model), run)
+
+
+def prove(first: Any, second: Any, **options: Any) -> Proof:
+    """The steps from one program to the other, if the rules have any. The options are those of `optimize`."""
+    (a, checked), (b, _) = prepared(first, options), prepared(second, options)
+    return proofs.prove(a, b, checked)
+
+
+def compare(
+    program: Any,
+    *,
+    cost_models: Any = None,
+    measure: bool = False,
+    threads: int = 1,
+    inputs: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Comparison:
+    """Each cost model's choice, priced by every model and, with `measure`, by the clock.
+
+    `cost_models` lists those to compare, by default every built-in one; `cost_model` adds one to them. The
+    other options are those of `optimize`.
+    """
+    run = Run(*prepared(program, options | {"threads": threads}))
+    comparison = compare_program(run, cost_models, measure=measure, inputs=inputs)
+    _warn(comparison.warnings)
+    return comparison
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        warnings.warn(message, stacklevel=3)
 
 
 def run(program: Any, inputs: Mapping[str, Any] | None = None, *, function: str | None = None) -> list[Array]:
@@ -123,12 +196,4 @@ def compile(
     program: Any, backend: str = "tvm", *, function: str | None = None, threads: int | None = None
 ) -> Callable[[Mapping[str, Any]], list[Array]]:
     """A callable that takes what `run` takes and gives what it gives."""
-    if backend not in BACKENDS:
-        raise EqsatError(f"unknown back end {backend!r}{suggestion(backend, BACKENDS)}")
-    if backend == "numpy":
-        return partial(reference.run, program_of(program), function=function)
-    module = importlib.import_module(f"eqsat.backends.{backend}")
-    compiled: Callable[[Mapping[str, Any]], list[Array]] = module.compile_program(
-        program_of(program), function, threads=threads
-    )
-    return compiled
+    return targets.backend(backend).compile(program_of(program), function, threads)

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import highspy
 
-from eqsat import collector
+from eqsat.search import collector
 
 
 def _stop_solver_threads() -> None:

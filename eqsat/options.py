@@ -21,11 +21,6 @@ from lowering.ir.operator import Kind
 MODES = ("inference", "training")
 KINDS = {kind.value: kind for kind in Kind if kind is not Kind.FREE} | {"elementwise": Kind.ELEMENTWISE}
 
-RUNTIME_MODEL = "onnxruntime"
-# These rules pay only by how a runtime's kernels behave. The other built-in models cannot see that, and
-# would only search for longer; a user's own model gets them.
-RUNTIME_TOPICS = ("conv_forms", "runtime_forms")
-
 
 @dataclass(frozen=True)
 class Options:
@@ -49,18 +44,16 @@ class Options:
     max_nodes: int | None = None
     max_iterations: int = 1000
     time_limit: float = 300.0
+    max_growth: float | None = None
+    why: Collection[str] = ()
     measure: bool = False
     threads: int = 1
 
     def known_rules(self) -> dict[str, Rule]:
         return builtin_rules() | {rule.name: rule for rule in self.rules}
 
-    def active_rules(self, *, for_onnx: bool = False) -> list[Rule]:
-        allowed = [rule for rule in self.known_rules().values() if rule.exact or not self.exact]
-        model = self.cost_model or (RUNTIME_MODEL if for_onnx else "roofline")
-        if isinstance(model, str) and model != RUNTIME_MODEL and ":" not in model:
-            idle = [rule for rule in builtin_rules().values() if rule.topic in RUNTIME_TOPICS]
-            allowed = [rule for rule in allowed if rule not in idle]
+    def active_rules(self, built_in: Iterable[Rule]) -> list[Rule]:
+        allowed = (rule for rule in (*built_in, *self.rules) if rule.exact or not self.exact)
         return [rule for rule in allowed if rule.name not in self.skip_rules]
 
     def node_budget(self, input_nodes: int) -> int:
@@ -73,12 +66,12 @@ def checked_options(given: Mapping[str, Any], also: Collection[str] = ()) -> Opt
     values = {name: value for name, value in given.items() if value is not None}
     for name in given:
         _expect_known("option", name, names)
-    for name in values.keys() & {"skip_rules", "decompose", "keep", "functions"}:
+    for name in values.keys() & {"skip_rules", "decompose", "keep", "functions", "why"}:
         values[name] = _names(name, values[name])
     for name in values.keys() & {"input_ranges", "layouts", "op_kinds"}:
         if not isinstance(values[name], Mapping):
             raise EqsatError(f"{name} must be a dict, not {values[name]!r}")
-    for name in values.keys() & {"max_nodes", "max_iterations", "time_limit"}:
+    for name in values.keys() & {"max_nodes", "max_iterations", "time_limit", "max_growth"}:
         if not isinstance(values[name], numbers.Real) or not values[name] >= 0:
             raise EqsatError(f"{name} must be a number from 0 up, not {values[name]!r}")
     options = Options(**values)
@@ -107,7 +100,7 @@ def _check(options: Options) -> None:
         raise EqsatError("rules must be a list of functions decorated with eqsat.rule")
     if len(options.known_rules()) < len(builtin_rules()) + len(options.rules):
         raise EqsatError("rules: each rule needs a name of its own; `eqsat rules` lists those that are taken")
-    for name in options.skip_rules:
+    for name in (*options.skip_rules, *options.why):
         _expect_known("rule", name, options.known_rules())
     for name in (*options.decompose, *options.keep):
         _expect_known("decomposable operator", name, [op.name for op in DECOMPOSITIONS])

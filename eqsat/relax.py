@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import eqsat
+from eqsat import api
 from lowering import ops
 from lowering.formats.relax import rewrite_module
 from lowering.formats.relax.library import import_tvm
@@ -26,7 +26,7 @@ def relax_pass(**options: Any) -> Any:
     def optimized(program: Program) -> Program:
         if options.get("mode") != "training":
             program = Program((program.function().rewritten(for_inference),))
-        return eqsat.optimize(program, **options).program
+        return api.optimize(program, **options).program
 
     def transform(module: Any, context: Any) -> Any:
         return rewrite_module(module, optimized)

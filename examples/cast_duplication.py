@@ -13,8 +13,8 @@ from pathlib import Path
 
 import eqsat
 from eqsat import ops
-from eqsat.units import in_bytes
 from lowering.formats.dot import largest_stored, render_svg, write_dot
+from lowering.units import in_bytes
 
 MARGIN, TITLE = 20, 44
 

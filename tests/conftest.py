@@ -1,12 +1,11 @@
 import importlib.util
-import sys
 from importlib import metadata
 
 import pytest
 
-# Without TVM installed, the folder tests/tvm would be imported in its place.
-if importlib.util.find_spec("tvm").origin is None:
-    sys.modules["tvm"] = None
+# TVM is an extra: without it, its tests are not collected.
+_NEEDS_TVM = ["targets/native/*", "formats/relax/*", "measure/test_tvm_baseline.py"]
+collect_ignore_glob = [] if importlib.util.find_spec("tvm") else _NEEDS_TVM
 
 # Tests of what ONNX Runtime itself does, which its lowest supported version does otherwise.
 _NEEDS_RECENT_RUNTIME = {

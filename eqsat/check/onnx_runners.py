@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from eqsat.backends.onnxruntime import open_session
 from eqsat.check.inputs import Feed, Input, InputRanges, Interface, expect_inputs, interface_of
 from eqsat.check.isolation import Isolated
 from eqsat.check.runners import CannotLoad, Mode, Runner, Runners
 from eqsat.check.tolerance import Results
+from eqsat.targets.onnxruntime.session import open_session
 from lowering import ops
 from lowering.errors import EqsatError
 from lowering.formats.onnx import is_onnx, opsets

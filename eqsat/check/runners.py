@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from eqsat.backends.numpy import run
 from eqsat.check.inputs import Feed, assembled
 from eqsat.check.tolerance import Results, numbered
+from eqsat.targets.reference.evaluator import run
 from lowering import ops
 from lowering.errors import EqsatError
 from lowering.ir import dtypes

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 import typer
 
-from eqsat import calibration
 from eqsat.cli import display
+from eqsat.measure import calibration
+from eqsat.targets import BY_MODEL
 from lowering import files
 from lowering.errors import EqsatError
-from lowering.formats.relax.library import import_tvm
 
 
 def calibrate(
@@ -40,12 +40,14 @@ def calibrate(
 
 
 def _measurable() -> list[str]:
-    try:
-        import_tvm()
-    except EqsatError as error:
-        display.console(stderr=True).print(f"warning: roofline is left out: {error}")
-        return [name for name in calibration.SECTIONS if name != "roofline"]
-    return list(calibration.SECTIONS)
+    names = []
+    for name, target in BY_MODEL.items():
+        try:
+            target.expect_installed()
+            names.append(name)
+        except EqsatError as error:
+            display.console(stderr=True).print(f"warning: {name} is left out: {error}")
+    return names
 
 
 def _rates(section: Mapping[str, Any], prefix: str = "") -> Iterator[list[str]]:

@@ -11,13 +11,14 @@ from eqsat import api
 from eqsat.cli import display
 from eqsat.cli.flags import with_optimizer_flags
 from eqsat.cli.inputs import ProgramFile, read_arrays, read_program
-from eqsat.comparison import compare_program
-from eqsat.comparison.chart import CHART_FORMATS, import_matplotlib
-from eqsat.comparison.results import output_format
+from eqsat.measure.comparison import compare_program
+from eqsat.measure.comparison.chart import CHART_FORMATS, import_matplotlib
+from eqsat.measure.comparison.results import output_format
+from eqsat.search.run import Run
 from lowering import files
 
 
-@with_optimizer_flags(without=("cost_model",))
+@with_optimizer_flags(without=("cost_model", "why"))
 def compare(
     file: ProgramFile,
     cost_models: Annotated[
@@ -54,16 +55,13 @@ def compare(
     arrays = None if inputs is None else read_arrays(inputs)
     names = cost_models and [name.strip() for item in cost_models for name in item.split(",")]
     with display.progress() as progress:
-        program, checked = api.prepared(read_program(file), options | {"cost_model": cost_model})
-        comparison = compare_program(
-            program,
-            checked,
-            names or None,
-            measure=measure,
-            threads=threads,
-            inputs=arrays,
-            progress=progress,
+        run = Run(
+            *api.prepared(
+                read_program(file, options), options | {"cost_model": cost_model, "threads": threads}
+            ),
+            progress,
         )
+        comparison = compare_program(run, names or None, measure=measure, inputs=arrays)
     out = display.console()
     for header, rows in comparison.tables():
         out.print(display.table(header, rows))

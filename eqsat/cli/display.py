@@ -10,9 +10,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from eqsat import summary
-from eqsat.report import Report
-from eqsat.units import in_bytes
+from eqsat.report import summary
+from eqsat.report.record import Report
+from lowering.units import in_bytes
 
 _QUIET_SECONDS = 2.0  # a log gets a line of progress at most this often
 
@@ -69,5 +69,7 @@ def print_summary(report: Report, out: Console) -> None:
         header = ["measured", "latency", "speedup", "95% interval"]
         out.print(table(header, summary.latency_rows(report.measured)))
         out.print("\n".join(summary.verdict(report.measured)))
+    if report.why:
+        out.print(table(summary.WHY_HEADER, summary.why_rows(report), numeric=False))
     for warning in report.warnings:
         console(stderr=True).print(f"warning: {warning}")

@@ -89,6 +89,13 @@ FLAGS = (
     ),
     Flag("max_iterations", int | None, "The iteration budget. Default: 1000.", "N"),
     Flag("time_limit", float | None, "The time budget. Default: 300.", "SECONDS"),
+    Flag(
+        "max_growth",
+        int | None,
+        "The bytes by which constants may grow in all. Default: a file may double.",
+        "BYTES",
+    ),
+    Flag("why", _MANY, "Say where this rule matched, and what became of each match.", "RULE", _names),
     Flag("measure", bool, "ONNX: time a few extractions in ONNX Runtime, and keep the fastest."),
     Flag("threads", int | None, "ONNX: the threads that the model will run on. Default: 1.", "N"),
     Flag(

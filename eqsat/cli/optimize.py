@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -17,10 +18,10 @@ from eqsat.cli import display
 from eqsat.cli.flags import with_optimizer_flags
 from eqsat.cli.inputs import STANDARD_STREAM, ProgramFile, read_arrays, read_program
 from eqsat.cli.verify import CheckTime, report_verdict
-from eqsat.optimizer import optimize_program
 from eqsat.options import Options
-from eqsat.report_files import report_text
-from eqsat.requirements import with_mode
+from eqsat.report.files import report_text
+from eqsat.search.requirements import with_mode
+from eqsat.search.run import Run
 from lowering import files
 from lowering.errors import EqsatError
 from lowering.external_data import is_data_name
@@ -66,9 +67,10 @@ def optimize(
         raise EqsatError(f"the report would replace the input, {file}")
     arrays = None if inputs is None else read_arrays(inputs)
     with display.progress() as progress:
+        started = time.monotonic()
         program, checked = api.prepared(read_program(file, options), options)
         _expect_room(program, target, report, fused=fused)
-        result = optimize_program(program, checked, progress)
+        result = api.optimize_program(Run(program, checked, progress, started))
         verdict = None
         if check or arrays is not None:
             progress("checking")

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
+from eqsat.check.rules import verify_rule
+from eqsat.check.rules.range_rules import operators_with_ranges, verify_range_rule
+from eqsat.check.rules.verdict import EXHAUSTED, PROVED, SAMPLED, Verdict
 from eqsat.cli import display
 from eqsat.rules import builtin_rules
-from eqsat.verify import verify_rule
-from eqsat.verify.range_rules import operators_with_ranges, verify_range_rule
-from eqsat.verify.verdict import EXHAUSTED, PROVED, SAMPLED, Verdict
 from lowering.errors import EqsatError, suggestion
 
 

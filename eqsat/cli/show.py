@@ -10,8 +10,8 @@ import typer
 
 from eqsat.cli import display
 from eqsat.cli.inputs import STANDARD_STREAM, read_program
-from eqsat.report_files import is_page, read_report
-from eqsat.views import report_page
+from eqsat.report.files import is_page, read_report
+from eqsat.report.page import report_page
 from lowering import files
 from lowering.errors import EqsatError
 from lowering.formats.dot import render_svg, write_dot

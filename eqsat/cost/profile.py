@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from eqsat.documents import read_document
+from lowering.documents import read_document
 from lowering.errors import EqsatError
 
 FORMAT = "eqsat-profile"

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
-from lowering.egraph.snapshot import Node, Snapshot, Value
+from lowering.deadline import Deadline
+from lowering.egraph.snapshot import Node, Snapshot, Value, Viewpoint, snapshot_of_function
 from lowering.ir.operator import Kind, Trait
+from lowering.ir.program import Function
 
 MAX_OPERATORS = 256
 _OPEN, _CLOSED = "open", "closed"
@@ -40,12 +43,20 @@ class Kernel:
         return 0 if self.only_reshapes else sum([value.bytes for value in self.inputs], self.output.bytes)
 
 
+def kernels_of(function: Function, view: Viewpoint) -> list[Kernel]:
+    """A function's plan as cost models see it. An operator that is in no kernel stands alone."""
+    node_of = snapshot_of_function(function, view).node_of
+    operators = set(function.operators)
+    return [Kernel.of([node_of[node] for node in step]) for step in function.steps if step[-1] in operators]
+
+
 class CostModel:
     """Subclasses give `cost`. Unless they also give `fuse`, kernels follow TVM's fusion kinds."""
 
     name = "custom"  # a subclass that gives none goes by its own
     # False: each operator is priced alone, and the choice is grouped afterwards, without recomputation.
     knows_fusion = True
+    knows_threads = False  # whether it was told on how many the program will run
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__)
@@ -83,3 +94,22 @@ class CostModel:
             return None
         same_shape = getattr(anchor.expr.type, "shape", None) == getattr(node.expr.type, "shape", ())
         return anchor if same_shape else None
+
+
+# Runs the extractor with a model and some kernels to try, and gives the chosen nodes, operands first.
+Extractor: TypeAlias = Callable[[Snapshot, CostModel, Sequence[Sequence[Node]]], Iterable[Node]]
+
+
+class Runtime(CostModel):
+    """The cost model of a runtime that makes its own kernels and layouts of whatever program it is given."""
+
+    def fuse(self, node: Node, operands: Sequence[Hashable | None]) -> Hashable | None:
+        return None if any(state is not None for state in operands) else _CLOSED
+
+    def groups(self, snapshot: Snapshot) -> Iterable[Sequence[Node]]:
+        """The kernels of a fixed program, each after those whose results it reads."""
+        raise NotImplementedError
+
+    def search(self, snapshot: Snapshot, extractor: Extractor, deadline: Deadline) -> Mapping[Value, Node]:
+        """The best node for each value of an e-graph."""
+        raise NotImplementedError

@@ -11,6 +11,7 @@ from eqsat.cost.protocol import MAX_OPERATORS, CostModel
 from eqsat.extract.components import components
 from eqsat.extract.plan import Candidate, Plan, improves, price, single, tie_of
 from eqsat.extract.unavoidable import unavoidable
+from lowering.deadline import NEVER, Deadline
 from lowering.egraph.snapshot import Node, Snapshot, Value
 from lowering.ir.operator import Kind
 
@@ -30,13 +31,19 @@ def operands_of(value: Value) -> list[Value]:
 class Pool:
     """Every candidate found so far. With `keep=None` nothing is pruned, which only small e-graphs can afford."""
 
-    def __init__(self, snapshot: Snapshot, model: CostModel, keep: int | None = KEEP) -> None:
-        self.model, self.keep, self.root = model, keep, snapshot.root
+    def __init__(
+        self, snapshot: Snapshot, model: CostModel, keep: int | None = KEEP, deadline: Deadline = NEVER
+    ) -> None:
+        self.model, self.keep, self.root, self.deadline = model, keep, snapshot.root, deadline
         self.components = [_by_readiness(c) for c in components([snapshot.root], operands_of)]
         self.component_of = {value: i for i, members in enumerate(self.components) for value in members}
         self.unavoidable = unavoidable(self.components, self.component_of)
         self.uses = [max(1, *(value.uses for value in members)) for members in self.components]
-        self.singles = {node: single(node, model) for value in self.component_of for node in value.nodes}
+        self.singles = {
+            node: single(node, model)
+            for value in deadline.checking(self.component_of)
+            for node in value.nodes
+        }
         # Of kernels that read the same values, only the best can be in a best plan.
         self.kernels: dict[Value, dict[frozenset[Value], Candidate]] = {
             value: {} for value in self.component_of
@@ -65,7 +72,7 @@ class Pool:
         for members, uses in zip(self.components, self.uses, strict=True):
             rounds = 1 if len(members) == 1 else MAX_ROUNDS if self.keep else len(members) + 1
             for _ in range(rounds):
-                if not [value for value in members if self._update(value, stored)]:
+                if not [value for value in self.deadline.checking(members) if self._update(value, stored)]:
                     break
             self._choose(members, choice, stored)
             for value in members:
@@ -124,7 +131,7 @@ class Pool:
 
     def _ending_in(self, node: Node) -> Iterator[Candidate]:
         yield self.singles[node]
-        if node.kind is Kind.FREE or not self.model.knows_fusion:
+        if node.kind is Kind.FREE or not self.model.knows_fusion or len(node.operands) >= MAX_OPERATORS:
             return
         operands = self.singles[node].inputs
         options = [

@@ -6,6 +6,7 @@ import math
 
 from eqsat.cost.protocol import MAX_OPERATORS, CostModel
 from eqsat.extract.plan import Candidate, Plan, candidate_of, improves, single, total
+from lowering.deadline import NEVER, Deadline
 from lowering.egraph.snapshot import Snapshot, Value
 from lowering.ir.operator import Kind
 from lowering.ir.program import Function
@@ -26,7 +27,7 @@ def ungrouped(snapshot: Snapshot, model: CostModel) -> Plan:
     return {value: single(value.nodes[0], model) for value in snapshot.values if value.nodes}
 
 
-def grouped(snapshot: Snapshot, model: CostModel) -> Plan:
+def grouped(snapshot: Snapshot, model: CostModel, deadline: Deadline = NEVER) -> Plan:
     """Each kernel in turn joins the one in which all of its paths meet again, if that costs no more."""
     plan = ungrouped(snapshot, model)
     users: dict[Value, list[Value]] = {value: [] for value in snapshot.values}
@@ -35,6 +36,8 @@ def grouped(snapshot: Snapshot, model: CostModel) -> Plan:
             users[operand].append(value)
     owner = {value: value for value in plan}  # the root of the kernel that holds each value
     for value, meeting in _post_dominators(snapshot, users).items():
+        if deadline.passed:
+            break
         if owner.get(value) is not value or (between := _between(value, meeting, users)) is None:
             continue
         parts = [plan[root] for root in dict.fromkeys(owner[inner] for inner in between)]

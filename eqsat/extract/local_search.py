@@ -18,7 +18,11 @@ def improve(pool: Pool, choice: Plan) -> None:
     search = _Search(pool, choice)
     for _ in range(MAX_PASSES):
         roots = [kernel.root for kernel in reversed(in_order(choice, pool.root))]
-        if not [value for value in roots if search.readers[value] and search.switch(value)]:
+        if not [
+            value
+            for value in roots
+            if search.readers[value] and not pool.deadline.passed and search.switch(value)
+        ]:
             break
 
 

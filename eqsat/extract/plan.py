@@ -55,7 +55,7 @@ def price(model: CostModel, body: Mapping[Value, Node], inputs: Sequence[Value])
     cost = model.cost(Kernel(list(body.values()), inputs))
     if not cost >= 0:
         raise EqsatError(f"the cost model {model.name} gave {cost!r}; a cost is a number from 0 up")
-    return cost
+    return cost + sum([value.surcharge for value in inputs])
 
 
 def candidate_of(nodes: Sequence[Node], model: CostModel) -> Candidate | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import statistics
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +14,7 @@ import numpy as np
 from eqsat.extract.candidates import Pool
 from eqsat.extract.components import components
 from eqsat.extract.plan import OPERATOR_TIE, Candidate, Plan, in_order, total
+from lowering.deadline import Deadline
 from lowering.egraph.snapshot import Node, Value
 from lowering.ir.dtypes import Array
 
@@ -32,7 +32,7 @@ _SLOW_AIDS = (
 
 
 def solve(
-    pool: Pool, incumbent: Plan, deadline: float, *, full: bool = False
+    pool: Pool, incumbent: Plan, deadline: Deadline, *, full: bool = False
 ) -> tuple[Plan | None, float | None]:
     """The best plan found, if any, and a lower bound on the cost of any plan made of the candidates."""
     kernels = _reachable(pool)
@@ -85,7 +85,7 @@ class _Problem:
         self.kernels, self.bound = kernels, 0.0
         self.rooted: defaultdict[Value, list[int]] = defaultdict(list)
         reading: defaultdict[tuple[Value, Value], list[int]] = defaultdict(list)
-        for i, kernel in enumerate(kernels):
+        for i, kernel in enumerate(pool.deadline.checking(kernels)):
             self.rooted[kernel.root].append(i)
             for value in kernel.inputs:
                 if value.source is None:
@@ -150,10 +150,10 @@ class _Problem:
         self._rows.clear()
 
     def run(
-        self, deadline: float, *, integral: bool, start: Sequence[Candidate] = (), exhaustive: bool = False
+        self, deadline: Deadline, *, integral: bool, start: Sequence[Candidate] = (), exhaustive: bool = False
     ) -> Array | None:
         """Each kernel's share in the best solution found."""
-        if (seconds := deadline - time.monotonic()) <= 0:
+        if (seconds := deadline.left) <= 0:
             return None
         self._flush()
         highs, count = self.highs, len(self.kernels)

@@ -14,9 +14,8 @@ from eqsat.rules.guards import (
     equals,
     is_plus_zero,
     on_axis,
-    require_room,
 )
-from eqsat.rules.language import require, rule
+from eqsat.rules.language import equation, fact, present, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
 from lowering.ir.dtypes import Array, is_float, is_integer
@@ -28,7 +27,6 @@ from lowering.ir.types import elements
 MODEST_SHIFT = 256
 # Factors that are further from 1 than this are there to over- or underflow, or to prevent it.
 MODEST_FACTOR = 2.0**24
-MAX_GROUPINGS = 6
 
 
 def require_regroupable(x: Expr) -> None:
@@ -49,16 +47,6 @@ def _require_no_growth(result: Expr, *parts: Term) -> None:
     require(
         elements(result.type) <= max(elements(part.type) for part in parts),
         "the constants broadcast each other",
-    )
-
-
-def _require_furthest(root: Term, inner: Term, x: Term) -> None:
-    """Of a value's forms, only the one that reaches furthest back is extended, so a chain of n has few groupings."""
-    require_room(root, ops.add, ops.multiply, limit=MAX_GROUPINGS)
-    forms = (form.operands for form in inner.producers(inner.op) if any(y.is_constant for y in form.operands))
-    starts = (y.eclass.id for operands in forms for y in operands if not y.is_constant and not y.same(inner))
-    require(
-        x.eclass.id <= min(starts, default=x.eclass.id) and not x.same(root), "another form reaches further"
     )
 
 
@@ -87,23 +75,31 @@ def drop_one(root: Term, x: Term, one: Term) -> Expr:
     return broadcast_as(x, root)
 
 
-@rule("negative(negative(x))", "logical_not(logical_not(x))", "bitwise_not(bitwise_not(x))", exact=True)
+@equation("negative(negative(x))", "logical_not(logical_not(x))", "bitwise_not(bitwise_not(x))", exact=True)
 def cancel_negations(x: Term) -> Expr:
     """Two negations cancel."""
     return x
 
 
-@rule("(round | floor | ceil | trunc)(x)", exact=True)
+@fact("a value can have a fraction")
+def whole(x: Term) -> bool:
+    return x.range.whole
+
+
+@equation("(round | floor | ceil | trunc)(x)", when=[whole("x")], exact=True)
 def drop_rounding_of_whole(x: Term) -> Expr:
     """Whole numbers need no rounding."""
-    require(x.range.whole, "a value can have a fraction")
     return x
 
 
-@rule("abs(x)", exact=True)
+@fact("a value can be negative")
+def never_negative(x: Term) -> bool:
+    return x.range.low >= 0 and not x.range.minus_zero
+
+
+@equation("abs(x)", when=[never_negative("x")], exact=True)
 def drop_abs_of_positive(x: Term) -> Expr:
     """A value that is never negative is its own magnitude."""
-    require(x.range.low >= 0 and not x.range.minus_zero, "a value can be negative")
     return x
 
 
@@ -123,10 +119,8 @@ def _both_orders(rng: random.Random) -> Expr:
 @rule("(add | multiply | maximum | minimum)(a, b)", exact=True, examples=[_both_orders])
 def share_commuted(root: Term, a: Term, b: Term) -> Expr:
     """`a + b` and `b + a` need computing only once."""
-    rarer = min(a, b, key=lambda x: len(x.eclass.users))  # a scalar may have thousands of users
-    twins = [user for user in rarer.users(root.op) if user.operands[0].same(b) and user.operands[1].same(a)]
-    require(any(not twin.same(root) for twin in twins), "the program has no commuted copy")
-    return next(twin for twin in twins if not twin.same(root))
+    twin = root.graph.find(root, (b, a))
+    return present(None if twin is None or twin.same(root) else twin, "the program has no commuted copy")
 
 
 @rule("bias_add(x, bias)", exact=True)
@@ -135,7 +129,7 @@ def bias_add_as_add(root: Term, x: Term, bias: Term) -> Expr:
     return x + on_axis(bias, root.attrs["axis"], x.rank)
 
 
-@rule("subtract(x, c := const())", exact=True)
+@equation("subtract(x, c := const())", exact=True)
 def subtract_as_add(x: Term, c: Term) -> Expr:
     """Subtracting a constant is adding its negative, which joins other sums."""
     return x + -c
@@ -164,9 +158,8 @@ def reciprocal_root(root: Term, one: Term, x: Term) -> Expr:
     return broadcast_as(ops.rsqrt(x), root)
 
 
-def _combined(op: Operator, root: Term, inner: Term, x: Term, a: Term, b: Term) -> Expr:
+def _combined(op: Operator, x: Term, a: Term, b: Term) -> Expr:
     _require_no_growth(op(a, b), a, b)
-    _require_furthest(root, inner, x)
     return op(x, op(a, b))
 
 
@@ -175,17 +168,17 @@ def _combined(op: Operator, root: Term, inner: Term, x: Term, a: Term, b: Term) 
     "multiply(inner := multiply(x, a := const()), b := const())",
     exact=True,
 )
-def combine_integer_constants(root: Term, inner: Term, x: Term, a: Term, b: Term) -> Expr:
+def combine_integer_constants(root: Term, x: Term, a: Term, b: Term) -> Expr:
     """Integer sums and products wrap alike in any grouping."""
     require(is_integer(root.dtype), "not integers")
-    return _combined(root.op, root, inner, x, a, b)
+    return _combined(root.op, x, a, b)
 
 
 @rule("add(inner := add(x, a := const()), b := const())", exact=False)
-def combine_shifts(root: Term, inner: Term, x: Term, a: Term, b: Term) -> Expr:
+def combine_shifts(root: Term, x: Term, a: Term, b: Term) -> Expr:
     """Two added constants are one, unless they are large and cancel."""
     require_regroupable(root)
-    result = _combined(ops.add, root, inner, x, a, b)
+    result = _combined(ops.add, x, a, b)
     first, both = np.abs(as_float64(a)), np.abs(computed(a + b))
     require(np.all(np.isfinite(both)), "the sum is not finite")
     require_modest_shifts(np.where(first > 4 * both, first, 0))
@@ -193,20 +186,19 @@ def combine_shifts(root: Term, inner: Term, x: Term, a: Term, b: Term) -> Expr:
 
 
 @rule("multiply(inner := multiply(x, a := const()), b := const())", exact=False)
-def combine_scales(root: Term, inner: Term, x: Term, a: Term, b: Term) -> Expr:
+def combine_scales(root: Term, x: Term, a: Term, b: Term) -> Expr:
     """Two constant factors are one."""
     require_regroupable(root)
-    result = _combined(ops.multiply, root, inner, x, a, b)
+    result = _combined(ops.multiply, x, a, b)
     require_modest_factors(as_float64(a), as_float64(b), computed(a * b))
     return result
 
 
 @rule("multiply(inner := add(x, shift := const()), scale := const())", exact=False)
-def scale_before_shift(root: Term, inner: Term, x: Term, shift: Term, scale: Term) -> Expr:
+def scale_before_shift(root: Term, x: Term, shift: Term, scale: Term) -> Expr:
     """`(x + b) * a` is `x * a + b * a`, which lets the scale and the shift each meet their like."""
     require_regroupable(root)
     _require_no_growth(shift * scale, shift, scale)
-    _require_furthest(root, inner, x)
     require_modest_factors(as_float64(scale))
     require_modest_shifts(as_float64(shift), computed(shift * scale))
     return x * scale + shift * scale

@@ -10,18 +10,17 @@ from eqsat.rules.guards import (
     data_of,
     is_minus_zero,
     lossless,
-    require_only_moves,
+    only_moves,
+    picks_an_element,
     with_data,
 )
-from eqsat.rules.language import present, require, rule
+from eqsat.rules.language import equation, fact, present, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
 from lowering.ir import dtypes, ranges
 from lowering.ir.dtypes import Number, is_float, is_integer, width
 from lowering.ir.expr import Expr
-from lowering.ir.operator import Trait
 from lowering.ops.pointwise import clip_bounds
-from lowering.ops.pooling import windows_reach_data
 
 
 def _cast(x: Expr, dtype: str) -> Expr:
@@ -57,79 +56,132 @@ def _uncast(x: Term, dtype: str) -> Expr:
     return present(next(sources, None), "an operand is not cast from the same dtype")
 
 
-@rule("cast(x)", exact=True)
-def drop_cast_to_same_dtype(root: Term, x: Term) -> Expr:
+@fact("the dtypes differ")
+def same_dtype(x: Term, y: Term) -> bool:
+    return x.dtype == y.dtype
+
+
+@equation("cast(x)", when=[same_dtype("x", "root")], exact=True)
+def drop_cast_to_same_dtype(x: Term) -> Expr:
     """A cast to the dtype that a value has does nothing."""
-    require(x.dtype == root.dtype, "the dtypes differ")
     return x
 
 
-@rule("cast_like(x)", exact=True)
+@equation("cast_like(x)", exact=True)
 def concretize_cast_like(root: Term, x: Term) -> Expr:
     """The second operand only names a dtype."""
-    return _cast(x, root.dtype)
-
-
-@rule("cast(inner := cast(x))", exact=True)
-def collapse_lossless_cast(root: Term, inner: Term, x: Term) -> Expr:
-    """A cast that keeps every value of its operand's range need not come before another cast."""
-    require(lossless(x, inner.dtype), "the inner cast can change a value")
-    # An integer wraps into a narrow type, where a float has no specified result.
-    same_overflow = is_float(x.dtype) == is_float(inner.dtype) or not is_integer(root.dtype)
-    require(same_overflow or _fits(x, root.dtype), "the outer cast can overflow")
-    # Libraries go to a 16-bit float through float32, which rounds twice if that loses something.
-    narrow_float = is_float(root.dtype) and width(root.dtype) == 2
-    require(not narrow_float or x.dtype == "float32" or lossless(x, "float32"), "the cast could round twice")
-    return _cast(x, root.dtype)
-
-
-@rule("cast(inner := cast(x))", exact=False)
-def collapse_cast_through_integer(root: Term, inner: Term, x: Term) -> Expr:
-    """Whole floats come back from an integer type as they were, but for the sign of zero."""
-    require(
-        is_float(x.dtype) and is_integer(inner.dtype) and is_float(root.dtype),
-        "not a trip through an integer",
-    )
-    require(
-        ranges.is_lossless(x.range, x.dtype, inner.dtype, zero_sign=False),
-        "the inner cast can change a value",
-    )
-    return _cast(x, root.dtype)
-
-
-@rule("cast(inner := cast(x))", exact=True)
-def collapse_wrapping_casts(root: Term, inner: Term, x: Term) -> Expr:
-    """Between integers, the bits that a cast drops are not missed by a later one that is no wider."""
-    require(all(is_integer(value.dtype) for value in (x, inner, root)), "not all are integers")
-    require(width(root.dtype) <= width(inner.dtype), "the outer cast is wider")
-    return _cast(x, root.dtype)
-
-
-@rule("cast(inner := cast(x))", exact=True, unspecified=True)
-def truncate_once(root: Term, inner: Term, x: Term) -> Expr:
-    """A float that fits two integer types truncates to the same number in both."""
-    require(
-        is_float(x.dtype) and is_integer(inner.dtype) and is_integer(root.dtype),
-        "not a float made an integer",
-    )
-    require(_fits(x, inner.dtype) and _fits(x, root.dtype), "a cast can overflow")
     return ops.cast(x, root.dtype)
 
 
-@rule("(moves | resamples)(..., inner := cast(x))", exact=True)
+@fact("the inner cast can change a value")
+def lossless_cast(x: Term, cast: Term) -> bool:
+    return lossless(x, cast.dtype)
+
+
+@fact("the outer cast can overflow")
+def overflows_alike(x: Term, inner: Term, outer: Term) -> bool:
+    """An integer wraps into a narrow type, where a float has no specified result."""
+    return is_float(x.dtype) == is_float(inner.dtype) or not is_integer(outer.dtype) or _fits(x, outer.dtype)
+
+
+@fact("the cast could round twice")
+def rounds_once(x: Term, cast: Term) -> bool:
+    """Libraries go to a 16-bit float through float32, which rounds twice if that loses something."""
+    return not (is_float(cast.dtype) and width(cast.dtype) == 2) or lossless(x, "float32")
+
+
+@equation(
+    "cast(inner := cast(x))",
+    when=[lossless_cast("x", "inner"), overflows_alike("x", "inner", "root"), rounds_once("x", "root")],
+    exact=True,
+)
+def collapse_lossless_cast(root: Term, x: Term) -> Expr:
+    """A cast that keeps every value of its operand's range need not come before another cast."""
+    return root.rebuilt(x)
+
+
+@fact("not a trip through an integer")
+def through_integer(x: Term, inner: Term, outer: Term) -> bool:
+    return is_float(x.dtype) and is_integer(inner.dtype) and is_float(outer.dtype)
+
+
+@fact("the inner cast can change a value")
+def keeps_numbers(x: Term, cast: Term) -> bool:
+    return ranges.is_lossless(x.range, x.dtype, cast.dtype, zero_sign=False)
+
+
+@equation(
+    "cast(inner := cast(x))",
+    when=[through_integer("x", "inner", "root"), keeps_numbers("x", "inner")],
+    exact=False,
+)
+def collapse_cast_through_integer(root: Term, x: Term) -> Expr:
+    """Whole floats come back from an integer type as they were, but for the sign of zero."""
+    return root.rebuilt(x)
+
+
+@fact("not all are integers")
+def integers(x: Term, inner: Term, outer: Term) -> bool:
+    return all(is_integer(value.dtype) for value in (x, inner, outer))
+
+
+@fact("the outer cast is wider")
+def no_wider(outer: Term, inner: Term) -> bool:
+    return width(outer.dtype) <= width(inner.dtype)
+
+
+@equation(
+    "cast(inner := cast(x))", when=[integers("x", "inner", "root"), no_wider("root", "inner")], exact=True
+)
+def collapse_wrapping_casts(root: Term, x: Term) -> Expr:
+    """Between integers, the bits that a cast drops are not missed by a later one that is no wider."""
+    return root.rebuilt(x)
+
+
+@fact("not a float made an integer")
+def truncates(x: Term, cast: Term) -> bool:
+    return is_float(x.dtype) and is_integer(cast.dtype)
+
+
+@fact("a cast can overflow")
+def fits(x: Term, cast: Term) -> bool:
+    return _fits(x, cast.dtype)
+
+
+@equation(
+    "cast(inner := cast(x))",
+    when=[truncates("x", "inner"), truncates("x", "root"), fits("x", "inner"), fits("x", "root")],
+    exact=True,
+    unspecified=True,
+)
+def truncate_once(root: Term, x: Term) -> Expr:
+    """A float that fits two integer types truncates to the same number in both."""
+    return root.rebuilt(x)
+
+
+@fact("it has several operands")
+def one_data_operand(node: Term) -> bool:
+    return len(data_of(node)) == 1
+
+
+@equation(
+    "(moves | resamples)(inner := cast(x))", when=[only_moves("root"), one_data_operand("root")], exact=True
+)
 def move_before_cast(root: Term, inner: Term, x: Term) -> Expr:
     """Moving data commutes with a cast, so it can be done in the operand's dtype."""
-    require_only_moves(root)
-    require(any(inner.same(operand) for operand in data_of(root)), "the cast is of an index")
-    data = [x if operand.same(inner) else _uncast(operand, x.dtype) for operand in data_of(root)]
-    return ops.cast(with_data(root, data), root.dtype)
+    return inner.rebuilt(with_data(root, [x]))
 
 
-@rule("cast(move := (moves | resamples)())", exact=True)
+@rule("(concatenate | stack)(..., inner := cast(x))", exact=True)
+def join_before_cast(root: Term, inner: Term, x: Term) -> Expr:
+    """So can joining, if all parts are cast from one dtype."""
+    return inner.rebuilt(root.rebuilt(*(x if y.same(inner) else _uncast(y, x.dtype) for y in root.operands)))
+
+
+@equation("cast(move := (moves | resamples)())", when=[only_moves("move")], exact=True)
 def cast_before_move(root: Term, move: Term) -> Expr:
     """Moving data commutes with a cast, so it can be done in the result's dtype."""
-    require_only_moves(move)
-    return with_data(move, [_cast(operand, root.dtype) for operand in data_of(move)])
+    return with_data(move, [root.rebuilt(operand) for operand in data_of(move)])
 
 
 @rule("pad(cast(x), fill)", exact=True)
@@ -152,13 +204,14 @@ def cast_before_pad(root: Term, padded: Term, x: Term, fill: Term) -> Expr:
     return padded.rebuilt(_cast(x, root.dtype), constant(computed(ops.cast(fill, x.dtype)), root.dtype))
 
 
-def _require_clip_commutes(x: Term, dtype: str) -> None:
-    require(
-        "bool" not in (x.dtype, dtype) and _keeps_order(x, dtype),
-        "the cast does not keep the order of values",
-    )
-    rounds_to_zero = is_float(x.dtype) and is_float(dtype) and not lossless(x, dtype)
-    require(not rounds_to_zero, "the cast can round a value to -0.0")
+@fact("the cast does not keep the order of values")
+def keeps_order(x: Term, cast: Term) -> bool:
+    return "bool" not in (x.dtype, cast.dtype) and _keeps_order(x, cast.dtype)
+
+
+@fact("the cast can round a value to -0.0")
+def makes_no_minus_zero(x: Term, cast: Term) -> bool:
+    return not (is_float(x.dtype) and is_float(cast.dtype)) or lossless(x, cast.dtype)
 
 
 def _cast_bound(bound: Number, source: str, target: str) -> Number:
@@ -171,88 +224,109 @@ def _clip_like(clip: Term, x: Expr, low: Number, high: Number) -> Expr:
     return ops.relu(x) if clip.op is ops.relu else ops.clip(x, low, high)
 
 
-@rule("(clip | relu)(cast(x))", exact=True)
-def clip_before_cast(root: Term, x: Term) -> Expr:
-    """A cast that keeps order commutes with a clip whose bounds the operand's dtype can represent."""
-    _require_clip_commutes(x, root.dtype)
-    low, high = clip_bounds(root.attrs, root.dtype)
-    new_low, new_high = (dtypes.nearest(bound, x.dtype) for bound in (low, high))
-    cast_low, cast_high = (_cast_bound(bound, x.dtype, root.dtype) for bound in (new_low, new_high))
-    least, greatest = (
-        _cast_bound(b, x.dtype, root.dtype) for b in clip_bounds({"a_min": -math.inf}, x.dtype)
+def _bounds_in(clip: Term, dtype: str) -> list[Number]:
+    return [dtypes.nearest(bound, dtype) for bound in clip_bounds(clip.attrs, clip.dtype)]
+
+
+@fact("a bound is not representable")
+def represents_bounds(x: Term, clip: Term) -> bool:
+    low, high = clip_bounds(clip.attrs, clip.dtype)
+    cast_low, cast_high, least, greatest = (
+        _cast_bound(bound, x.dtype, clip.dtype)
+        for bound in (*_bounds_in(clip, x.dtype), *clip_bounds({"a_min": -math.inf}, x.dtype))
     )
     exact_low = cast_low == low or (cast_low == least and low < least)
-    exact_high = cast_high == high or (cast_high == greatest and high > greatest)
-    require(low <= high and exact_low and exact_high, "a bound is not representable")
-    require(is_float(x.dtype) or not (is_minus_zero(low) or is_minus_zero(high)), "a bound is -0.0")
-    return ops.cast(_clip_like(root, x, new_low, new_high), root.dtype)
+    return low <= high and exact_low and (cast_high == high or (cast_high == greatest and high > greatest))
 
 
-@rule("cast(clipped := (clip | relu)(x))", exact=True)
+@fact("a bound is -0.0")
+def represents_zeros(x: Term, clip: Term) -> bool:
+    return is_float(x.dtype) or not any(map(is_minus_zero, clip_bounds(clip.attrs, clip.dtype)))
+
+
+@equation(
+    "(clip | relu)(inner := cast(x))",
+    when=[
+        keeps_order("x", "inner"),
+        makes_no_minus_zero("x", "inner"),
+        represents_bounds("x", "root"),
+        represents_zeros("x", "root"),
+    ],
+    exact=True,
+)
+def clip_before_cast(root: Term, inner: Term, x: Term) -> Expr:
+    """A cast that keeps order commutes with a clip whose bounds the operand's dtype can represent."""
+    return inner.rebuilt(_clip_like(root, x, *_bounds_in(root, x.dtype)))
+
+
+@fact("a bound does not fit the dtype")
+def bounds_fit(clip: Term, cast: Term) -> bool:
+    return _keeps_order(clip, cast.dtype)
+
+
+@equation(
+    "cast(clipped := (clip | relu)(x))",
+    when=[keeps_order("x", "root"), makes_no_minus_zero("x", "root"), bounds_fit("clipped", "root")],
+    exact=True,
+)
 def cast_before_clip(root: Term, clipped: Term, x: Term) -> Expr:
     """A cast that keeps order commutes with a clip, whose bounds are cast too."""
-    _require_clip_commutes(x, root.dtype)
-    require(_keeps_order(clipped, root.dtype), "a bound does not fit the dtype")
     bounds = (_cast_bound(bound, x.dtype, root.dtype) for bound in clip_bounds(clipped.attrs, x.dtype))
-    return _clip_like(clipped, _cast(x, root.dtype), *bounds)
+    return _clip_like(clipped, root.rebuilt(x), *bounds)
 
 
-def _require_selects_elements(select: Term) -> None:
-    require(windows_reach_data(select) and not select.attrs.get("out_layout"), "a result can be padding")
+@fact("the cast does not keep the order of values")
+def keeps_rank_order(x: Term, cast: Term) -> bool:
+    return cast.dtype != "bool" and _keeps_order(x, cast.dtype)
 
 
-@rule("selects(..., inner := cast(x))", exact=True)
+@equation(
+    "selects(inner := cast(x))",
+    when=[one_data_operand("root"), picks_an_element("root"), keeps_rank_order("x", "inner")],
+    exact=True,
+)
 def select_before_cast(root: Term, inner: Term, x: Term) -> Expr:
-    """A cast that keeps order commutes with a minimum, a maximum or a max-pool."""
-    _require_selects_elements(root)
-    data = [x if operand.same(inner) else _uncast(operand, x.dtype) for operand in root.operands]
+    """A cast that keeps order commutes with taking the least or the greatest element, as a max-pool does."""
+    return inner.rebuilt(root.rebuilt(x))
+
+
+@rule("(maximum | minimum)(inner := cast(x), other)", exact=True)
+def extreme_before_cast(root: Term, inner: Term, x: Term, other: Term) -> Expr:
+    """So it does with a minimum or a maximum of values that are cast from one dtype."""
+    y = _uncast(other, x.dtype)
+    keeps_rank_order.require(x, inner)
     # A constant that was cast back has kept its place in the order only if it did not wrap.
-    ordered = all(
-        _keeps_order(source, root.dtype) if isinstance(source, Term) else _keeps_order(operand, x.dtype)
-        for source, operand in zip(data, root.operands, strict=True)
-    )
-    require(ordered and root.dtype != "bool", "the cast does not keep the order of values")
-    return ops.cast(root.rebuilt(*data), root.dtype)
+    ordered = _keeps_order(y, root.dtype) if isinstance(y, Term) else _keeps_order(other, x.dtype)
+    require(ordered, "the other operand's cast does not keep its order")
+    return inner.rebuilt(root.rebuilt(*(x if operand.same(inner) else y for operand in root.operands)))
 
 
-@rule("cast(select := selects())", exact=True)
+@fact("the cast does not keep the order of values")
+def keeps_order_of_operands(select: Term, cast: Term) -> bool:
+    return all(_keeps_order(operand, cast.dtype) for operand in select.operands)
+
+
+@equation(
+    "cast(select := selects())",
+    when=[picks_an_element("select"), keeps_order_of_operands("select", "root")],
+    exact=True,
+)
 def cast_before_select(root: Term, select: Term) -> Expr:
     """A cast that keeps order can come before a minimum, a maximum or a max-pool."""
-    _require_selects_elements(select)
-    ordered = all(_keeps_order(operand, root.dtype) for operand in select.operands)
-    require(ordered, "the cast does not keep the order of values")
-    return select.rebuilt(*(_cast(operand, root.dtype) for operand in select.operands))
+    return select.rebuilt(*map(root.rebuilt, select.operands))
 
 
-def _narrowest(x: Term, *, zero_sign: bool) -> str:
+def narrowest(x: Term, *, zero_sign: bool) -> str:
     """The narrowest integer type that holds the range, or the value's own dtype if none is narrower."""
     narrower = (dtype for dtype in dtypes.INTEGERS if width(dtype) < width(x.dtype))
     holding = (d for d in narrower if ranges.is_lossless(x.eclass.range, x.dtype, d, zero_sign=zero_sign))
     return next(holding, x.dtype)
 
 
-def _is_better_stored_later(x: Term, dtype: str, *, zero_sign: bool) -> bool:
-    """Whether the value's one reader is elementwise, reads nothing else, and has a result that is as narrow."""
-    readers = [user for user in x.eclass.users if user.is_input]
-    if (
-        len(readers) != 1
-        or Trait.POINTWISE not in (reader := readers[0]).op.traits
-        or reader.shape != x.shape
-    ):
-        return False
-    alone = all(operand.same(x) or operand.is_constant for operand in reader.operands)
-    return alone and not reader.same(x) and width(_narrowest(reader, zero_sign=zero_sign)) <= width(dtype)
-
-
 def _narrowed(root: Term, *, zero_sign: bool) -> Expr:
-    # Other forms of a value get their narrow versions from the rules that move casts.
-    require(root.is_input or root.is_constant, "only the input's own values are narrowed")
     require(root.range.whole and not root.range.nan and root.rank, "not a tensor of whole numbers")
-    dtype = _narrowest(root, zero_sign=zero_sign)
+    dtype = narrowest(root, zero_sign=zero_sign)
     require(dtype != root.dtype, "no narrower type holds the range")
-    widens = root.op is ops.cast and width(root.operands[0].dtype) < width(root.dtype)
-    require(not widens or not lossless(root.operands[0], root.dtype), "the operand is narrower already")
-    require(not _is_better_stored_later(root, dtype, zero_sign=zero_sign), "its reader's result is as narrow")
     return ops.cast(ops.cast(root, dtype), root.dtype)
 
 

@@ -15,11 +15,9 @@ from lowering.ir.expr import Expr, var
 from lowering.ops.movement import END
 from lowering.ops.reshapes import reshaped
 
-_FEW_OUTPUTS = 8  # channels that leave vector registers idle
+FEW_OUTPUTS = 8  # channels that leave vector registers idle
 _ENOUGH_OUTPUTS = 32  # channels that fill them
-_MANY_OUTPUTS = 256
 _MAX_PARTS = 8  # each part of a sum is a pass over the result
-_MAX_JOINED = 3
 
 
 def require_plain_conv(conv: Term) -> None:
@@ -43,9 +41,6 @@ def require_plain_conv(conv: Term) -> None:
 def conv1d_as_conv2d(root: Term, x: Term, w: Term) -> Expr:
     """A 1-D convolution is a 2-D one of height 1, for which runtimes have their best kernels."""
     require_plain_conv(root)
-    # Those kernels save the copying of windows, which matters little next to many filters.
-    require(root.attrs["kernel_size"] != (1,), "it is a matrix product already")
-    require(dims.fixed(root.shape[1]) <= _MANY_OUTPUTS * root.attrs["groups"], "it has many filters")
     (stride,), (dilation,), (before, after) = (
         root.attrs[name] for name in ("strides", "dilation", "padding")
     )
@@ -56,10 +51,10 @@ def conv1d_as_conv2d(root: Term, x: Term, w: Term) -> Expr:
     return ops.squeeze(flat, 2)
 
 
-def _few_outputs(conv: Term) -> int:
+def _outputs(conv: Term) -> int:
     require_plain_conv(conv)
     outputs = dims.fixed(conv.shape[1])
-    require(conv.attrs["groups"] == 1 and outputs <= _FEW_OUTPUTS, "it has groups, or enough channels")
+    require(conv.attrs["groups"] == 1, "it has groups")
     require(conv.operands[1].range.finite, "a weight is not finite")
     return outputs
 
@@ -75,7 +70,7 @@ def _few_outputs(conv: Term) -> int:
 )
 def split_window(root: Term, x: Term, w: Term) -> Expr:
     """With few output channels, each part of the window can be a channel, and the result their shifted sum."""
-    outputs, attrs = _few_outputs(root), root.attrs
+    outputs, attrs = _outputs(root), root.attrs
     splits = [
         (parts, -axis)
         for axis, taps in enumerate(attrs["kernel_size"])
@@ -111,14 +106,13 @@ def split_window(root: Term, x: Term, w: Term) -> Expr:
 )
 def pack_columns(root: Term, x: Term, w: Term) -> Expr:
     """With few output channels, adjacent columns can be more channels of a wider window at a longer stride."""
-    outputs, attrs = _few_outputs(root), root.attrs
-    require(root.is_input or x.is_input, "only the input's own convolutions are packed")
+    outputs, attrs = _outputs(root), root.attrs
     require(x.range.finite, "the zeros that widen the window would spread an inf or a NaN")
     require(attrs["dilation"][1] == 1 and dims.is_static(root.shape[2:]), "dilated, or of a symbolic size")
     height, width = (dims.fixed(dim) for dim in root.shape[2:])
     taps, stride = attrs["kernel_size"][1], attrs["strides"][1]
     # The zeros add at most as much work again, unless they only fill a first block of channels.
-    count = min(max(_FEW_OUTPUTS // outputs, taps // stride), _ENOUGH_OUTPUTS // outputs, width)
+    count = min(max(FEW_OUTPUTS // outputs, taps // stride), _ENOUGH_OUTPUTS // outputs, width)
     require(count > 1 and taps > 1, "the window is too narrow")
     margins = (((0, 0),) * 3 + ((i * stride, (count - 1 - i) * stride),) for i in range(count))
     weights = np.stack([np.pad(w.array(), margin) for margin in margins], 1)
@@ -149,11 +143,9 @@ def pack_columns(root: Term, x: Term, w: Term) -> Expr:
 def split_conv_of_concatenate(root: Term, joined: Term, w: Term) -> Expr:
     """A convolution of joined channels is the sum of one for each part, which needs no join."""
     require_plain_conv(root)
-    require(root.is_input and root.attrs["groups"] == 1, "it has groups, or is not the input's own")
+    require(root.attrs["groups"] == 1, "it has groups")
     parts = joined.operands
-    require(
-        joined.attrs["axis"] == 1 and 1 < len(parts) <= _MAX_JOINED, "not a join of a few sets of channels"
-    )
+    require(joined.attrs["axis"] == 1, "it is no join of channels")
     require(all(isinstance(x.shape[1], int) and x.shape[1] for x in parts), "a part's channels are not fixed")
     edges = np.cumsum([x.shape[1] for x in parts])[:-1]
     first, *rest = (

@@ -30,7 +30,7 @@ def _hard_sigmoid(root: Term, x: Term, slope: float, shift: Term) -> Expr:
     """For a clip from 0 of `slope * x + shift`."""
     require_regroupable(root)
     require(root.dtype == "float32", "a hard sigmoid's attributes are float32")
-    require(x.is_input and x.shape == root.shape, "the operand is not the input's own, in the result's shape")
+    require(x.shape == root.shape, "a constant broadcasts the operand")
     low, high = clip_bounds(root.attrs, root.dtype)
     require(low == 0 and 0 < high < math.inf and slope, "the clip is no ramp from 0 to a bound")
     require_modest_factors(np.array([high, slope]))
@@ -121,6 +121,5 @@ def recognize_sigmoid(root: Term, y: Term, x: Term, one: Term) -> Expr:
 def factor_gated_sum(root: Term, x: Term, gate: Term) -> Expr:
     """`x + x * s` is `x * (1 + s)`, which goes through `x` once if `s` is small."""
     require_regroupable(root)
-    require(x.shape == root.shape != gate.shape, "the gate is as large as the data")
     require(gate.range.low > 0 or x.range.finite, "an inf would no longer give NaN")
     return x * (gate + 1)

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from eqsat.rules.language import require
+from eqsat.rules.language import fact, require
 from lowering import ops
 from lowering.egraph.terms import Term
 from lowering.evaluate import evaluate
@@ -15,8 +15,9 @@ from lowering.ir.constant import Constant
 from lowering.ir.dims import Shape
 from lowering.ir.dtypes import Array, Number
 from lowering.ir.expr import CONST, Expr
-from lowering.ir.operator import Operator, Trait
-from lowering.ops.reshapes import reshaped
+from lowering.ir.operator import Trait
+from lowering.ops.pooling import windows_reach_data
+from lowering.ops.reshapes import reshaped, transform_of
 from lowering.ops.resizing import copies_elements
 
 
@@ -72,17 +73,24 @@ def with_data(node: Term, data: list[Expr]) -> Expr:
     return node.rebuilt(*operands)
 
 
-def require_only_moves(node: Term) -> None:
-    require(Trait.MOVES in node.op.traits or copies_elements(node.attrs), "the resize interpolates")
+@fact("the resize interpolates")
+def only_moves(node: Term) -> bool:
+    return Trait.MOVES in node.op.traits or copies_elements(node.attrs)
 
 
-def require_not_kept(node: Term) -> None:
-    require(node.op.name not in node.graph.context.keep, "the user keeps the operator whole")
+@fact("the transform pads")
+def adds_no_element(move: Term) -> bool:
+    return move.op is not ops.layout_transform or transform_of(move) is not None
 
 
-def require_room(root: Term, *kinds: Operator | Trait, limit: int) -> None:
-    """Bounds the forms of one value, where rules that undo each other would go on making more."""
-    require(len(root.producers(*kinds)) < limit, "the value has enough such forms")
+@fact("a result can be padding")
+def picks_an_element(select: Term) -> bool:
+    return windows_reach_data(select) and not select.attrs.get("out_layout")
+
+
+@fact("the user keeps the operator whole")
+def may_be_taken_apart(node: Term) -> bool:
+    return node.op.name not in node.graph.context.keep
 
 
 def broadcast_as(x: Expr, root: Expr) -> Expr:

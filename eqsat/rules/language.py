@@ -1,4 +1,8 @@
-"""The rule language: a pattern that egglog matches, and a function that guards the match and builds its equal."""
+"""The rule language: a pattern that egglog matches, guards that say when the rule is true, and an equal result.
+
+An *equation* has named facts for guards and always builds its result alike, so it runs as one of egglog's own
+rewrites. A *rule* may guard and compute as it likes. What is worth trying is no concern of either.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +10,10 @@ import inspect
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias, TypeVar
 
+from lowering.egraph.language import Atom
 from lowering.egraph.patterns import Pattern, parse_pattern
 from lowering.egraph.terms import Term
 from lowering.errors import EqsatError
@@ -34,6 +40,35 @@ def present(value: T | None, otherwise: str) -> T:
     return value
 
 
+@dataclass(frozen=True)
+class Fact:
+    """Something that may be true of some values. Calling it on names from a pattern gives an equation's guard."""
+
+    holds: Callable[..., object]
+    otherwise: str
+
+    def __call__(self, *names: str) -> Guard:
+        return Guard(self, names)
+
+    def require(self, *terms: Term) -> None:
+        require(self.holds(*terms), self.otherwise)
+
+
+def fact(otherwise: str) -> Callable[[Callable[..., object]], Fact]:
+    """Makes a fact of a test on terms. `otherwise` is the reason for declining where it does not hold."""
+    return lambda holds: Fact(holds, otherwise)
+
+
+@dataclass(frozen=True)
+class Guard:
+    fact: Fact
+    names: tuple[str, ...]
+
+    @property
+    def atom(self) -> Atom:
+        return Atom(self.fact.holds.__name__, self.names)
+
+
 @dataclass(frozen=True, eq=False)
 class Rule:
     name: str
@@ -44,13 +79,20 @@ class Rule:
     exact: bool  # keeps every bit; otherwise it may change rounding and the sign of zero
     unspecified: bool  # may give another integer where a cast's result is unspecified
     examples: tuple[Example, ...] = ()
+    guards: tuple[Guard, ...] | None = None  # an equation's
 
     @property
     def topic(self) -> str:
         return self.build.__module__.rpartition(".")[2]
 
+    @property
+    def is_equation(self) -> bool:
+        return self.guards is not None
+
     def apply(self, bound: Mapping[str, Term]) -> Expr:
-        return self.build(*(bound[name] for name in self.parameters))
+        for guard in self.guards or ():
+            guard.fact.require(*[bound[name] for name in guard.names])
+        return self.build(*[bound[name] for name in self.parameters])
 
 
 def rule(
@@ -64,14 +106,36 @@ def rule(
     The verifier generates instances from the pattern. Where those would hardly ever pass the guards, give
     `examples`: Relay text, or functions that build an expression from a random generator.
     """
+    return partial(_rule, patterns, exact, unspecified, tuple(examples), None)
 
-    def decorate(build: Callable[..., Expr]) -> Rule:
-        parsed = tuple(map(parse_pattern, patterns))
-        parameters = tuple(inspect.signature(build).parameters)
-        for text, pattern in zip(patterns, parsed, strict=True):
-            if missing := set(parameters) - set(pattern.names()):
-                raise EqsatError(f"rule {build.__name__}: pattern {text!r} does not name {min(missing)!r}")
-        reason = (inspect.getdoc(build) or "").partition("\n")[0]
-        return Rule(build.__name__, reason, parsed, build, parameters, exact, unspecified, tuple(examples))
 
-    return decorate
+def equation(
+    *patterns: str,
+    when: Sequence[Guard] = (),
+    exact: bool,
+    unspecified: bool = False,
+    examples: Sequence[Example] = (),
+) -> Callable[[Callable[..., Expr]], Rule]:
+    """Makes a rule that egglog runs as a rewrite. It holds wherever the facts in `when` do.
+
+    The function only builds the right side. It may compute attributes and constants, and choose its form by them.
+    """
+    return partial(_rule, patterns, exact, unspecified, tuple(examples), tuple(when))
+
+
+def _rule(
+    patterns: Sequence[str],
+    exact: bool,
+    unspecified: bool,
+    examples: tuple[Example, ...],
+    guards: tuple[Guard, ...] | None,
+    build: Callable[..., Expr],
+) -> Rule:
+    parsed = tuple(map(parse_pattern, patterns))
+    parameters = tuple(inspect.signature(build).parameters)
+    used = {*parameters, *(name for guard in guards or () for name in guard.names)}
+    for text, pattern in zip(patterns, parsed, strict=True):
+        if missing := used - set(pattern.names()):
+            raise EqsatError(f"rule {build.__name__}: pattern {text!r} does not name {min(missing)!r}")
+    reason = (inspect.getdoc(build) or "").partition("\n")[0]
+    return Rule(build.__name__, reason, parsed, build, parameters, exact, unspecified, examples, guards)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from eqsat.rules.guards import full_rank, is_unit, on_axis, require_room
+from eqsat.rules.guards import full_rank, is_unit, on_axis
 from eqsat.rules.language import present, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
@@ -13,10 +13,6 @@ from lowering.ir.expr import Expr
 from lowering.ir.layouts import Layout, Piece, Transform
 from lowering.ir.operator import AxisMap, Trait
 from lowering.ops.reshapes import reshaped, transform_of, transformed
-
-# Chains of unrelated permutations would otherwise give each value every layout of its rank.
-MAX_LAYOUTS = 3
-MAX_FORMS = 12  # of one operator, for one value
 
 
 def _change(node: Term) -> Transform:
@@ -33,10 +29,7 @@ def canonical_transform(root: Term, x: Term) -> Expr:
 def compose_transforms(root: Term, inner: Term, x: Term) -> Expr:
     """Two changes of layout are one, or none."""
     both = present(_change(inner).then(_change(root)), "the transforms read the axes as different blocks")
-    result = transformed(x, both)
-    if result is not x:
-        require_room(root, Trait.TRANSFORM, limit=2 * MAX_LAYOUTS)
-    return result
+    return transformed(x, both)
 
 
 def _keeps_order(x: Expr, change: Transform) -> bool:
@@ -121,8 +114,6 @@ def _before(y: Term, change: Transform) -> Expr:
 
 def _sunk(root: Term, moved: Term, x: Term) -> Expr:
     change, axes = _change(moved), _axis_map(root)
-    require(not x.is_constant, "the transform folds")
-    require_room(root, Trait.TRANSFORM, limit=MAX_LAYOUTS)
     if _broadcasts(root) and all(y.shape == root.shape or not y.rank for y in root.operands):
         operands = (x if y.same(moved) else _before(y, change) if y.rank else y for y in root.operands)
         return transformed(root.rebuilt(*operands), change)
@@ -151,11 +142,6 @@ def _hoisted(root: Term, node: Term) -> Expr:
     require(
         all(set(labels or ()) <= set(axes.result) for labels in axes.operands), "the operator drops an axis"
     )
-    for x in node.operands:
-        tried = {user.eclass for user in x.users(Trait.TRANSFORM)}
-        require(x.is_constant or len(tried) < MAX_LAYOUTS, "the value has enough such forms")
-    # A large constant that comes back by another route is not seen to be the same, and would go round again.
-    require_room(root, node.op, limit=MAX_FORMS)
     return _in_layout(node, change.target)
 
 
@@ -196,13 +182,10 @@ def hoist_transform_through_sum(root: Term, node: Term) -> Expr:
 def sink_transform_through_squeeze(root: Term, moved: Term, x: Term) -> Expr:
     """Axes of extent 1 can be dropped or added before a change of layout."""
     back = _change(moved).inverse
-    # The reshape that this rule adds has more axes, and would match again without end.
-    require(root.eclass.id < root.graph.input_terms, "the value is not one of the input's")
-    require(layouts.is_plain(back.source) and not x.is_constant, "the operator already works on blocks")
+    require(layouts.is_plain(back.source), "the operator already works on blocks")
     before, after = ([i for i, dim in enumerate(y.shape) if dim != 1] for y in (moved, root))
     require([moved.shape[i] for i in before] == [root.shape[i] for i in after], "a longer axis changes")
     require(dims.is_static(x.shape) or x.rank - len(before) <= 1, "the shape is symbolic")
-    require_room(root, Trait.TRANSFORM, limit=MAX_LAYOUTS)
     renamed = dict(zip(before, after, strict=True))
     pieces = [Piece(renamed[axis], block) for axis, block in back.target if axis in renamed]
     for axis in range(root.rank):

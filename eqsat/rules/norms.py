@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from eqsat.rules.arithmetic import MODEST_SHIFT
-from eqsat.rules.guards import as_float64, constant, on_axis, require_not_kept
-from eqsat.rules.language import require, rule
+from eqsat.rules.guards import as_float64, constant, may_be_taken_apart, on_axis
+from eqsat.rules.language import equation, fact, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
 from lowering.ir import dtypes
@@ -105,24 +105,37 @@ DECOMPOSITIONS: dict[Operator, Callable[[Expr], Expr]] = {
 }
 
 
-@rule("normalizes()", exact=False)
+@equation("normalizes()", when=[may_be_taken_apart("root")], exact=False)
 def decompose_norm(root: Term) -> Expr:
     """A layer, instance, group or rms norm is a few reductions and elementwise operators."""
-    require_not_kept(root)
     return DECOMPOSITIONS[root.op](root)
 
 
-@rule("field(norm := batch_norm())", exact=False)
+@fact("it is a statistic that is passed on")
+def is_computed(field: Term, norm: Term) -> bool:
+    return field.attrs["index"] == 0 or bool(norm.attrs["training"])
+
+
+@equation(
+    "field(norm := batch_norm())", when=[may_be_taken_apart("norm"), is_computed("root", "norm")], exact=False
+)
 def decompose_batch_norm(root: Term, norm: Term) -> Expr:
     """A batch norm is a shift, a scale and a shift; in training, by the batch's own statistics."""
-    require_not_kept(norm)
     return _batch_norm(norm).operands[int(root.attrs["index"])]
+
+
+@rule("field(norm := batch_norm())", exact=True)
+def stored_statistic(root: Term, norm: Term) -> Expr:
+    """In inference, a batch norm passes its mean and its variance on."""
+    may_be_taken_apart.require(norm)
+    require(not is_computed.holds(root, norm), "the result is computed")
+    return norm.operands[2 + int(root.attrs["index"])]
 
 
 @rule("field(norm := batch_norm(x, const(), const(), const(), const()))", exact=False)
 def batch_norm_as_scale_and_shift(root: Term, norm: Term, x: Term) -> Expr:
     """With constant statistics, an inference batch norm is one scale and one shift."""
-    require_not_kept(norm)
+    may_be_taken_apart.require(norm)
     require(root.attrs["index"] == 0 and not norm.attrs["training"], "not the result of an inference")
     gamma, beta, mean, variance = map(as_float64, norm.operands[1:])
     with np.errstate(all="ignore"):
@@ -146,6 +159,6 @@ def batch_norm_as_scale_and_shift(root: Term, norm: Term, x: Term) -> Expr:
 @rule("field(node := dropout())", exact=True)
 def drop_inference_dropout(root: Term, node: Term) -> Expr:
     """Outside training, dropout passes its operand on."""
-    require_not_kept(node)
+    may_be_taken_apart.require(node)
     require(not node.attrs["training"], "the dropout is for training")
     return _dropout(node).operands[int(root.attrs["index"])]

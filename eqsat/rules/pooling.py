@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from eqsat.rules.examples import Bounded, Weights, example
 from eqsat.rules.gelu import GELU_PATTERNS, gelu_in, spelled_gelu
-from eqsat.rules.guards import full_rank
+from eqsat.rules.guards import full_rank, picks_an_element
 from eqsat.rules.language import require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
@@ -15,7 +15,6 @@ from lowering.ir import dtypes
 from lowering.ir.expr import Expr
 from lowering.ir.operator import Trait
 from lowering.ops.common import layout_of
-from lowering.ops.pooling import windows_reach_data
 
 _SELECTION = "(max | min | pools)"
 _GREATEST = "(max | pools)"
@@ -26,8 +25,7 @@ _IMAGE = (2, 3, 4, 6)
 def _selected_axes(root: Term) -> tuple[int, ...]:
     """Those of the operand along which the greatest or the least is taken."""
     require(Trait.SELECTS in root.op.traits and dtypes.is_float(root.dtype), "no selection among floats")
-    require(root.shape != root.operands[0].shape and 0 not in root.operands[0].shape, "nothing is saved")
-    require(windows_reach_data(root) and not root.attrs.get("out_layout"), "a result can be padding")
+    picks_an_element.require(root)
     if Trait.POOLS not in root.op.traits:
         return tuple(root.attrs["axis"])
     layout = layout_of(root.attrs, "layout", root.op.layout_attributes["layout"])
@@ -45,7 +43,7 @@ def _selected_axes(root: Term) -> tuple[int, ...]:
 def select_before_rising(root: Term, node: Term, x: Term) -> Expr:
     """A function that never falls keeps the order of its operands, so the selection can come first."""
     _selected_axes(root)
-    require(node.attrs.get("alpha", 1) > 0, "the slope is not positive")
+    require(0 < node.attrs.get("alpha", 1) < math.inf, "the slope is not positive")
     require(
         node.op not in (ops.sqrt, ops.log) or x.range.low >= 0, "a value that is not selected can give NaN"
     )

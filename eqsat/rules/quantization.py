@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from eqsat.rules.guards import data_of, require_only_moves, with_data
+from eqsat.rules.guards import (
+    adds_no_element,
+    data_of,
+    only_moves,
+    picks_an_element,
+    with_data,
+)
 from eqsat.rules.language import require, rule
-from lowering import ops
 from lowering.egraph.terms import Term
 from lowering.ir import dtypes
 from lowering.ir.expr import Expr
-from lowering.ops.pooling import windows_reach_data
 from lowering.ops.quantized import is_per_tensor
-from lowering.ops.reshapes import transform_of
 
 
 def _require_commutes(conversion: Term, move: Term) -> None:
     require(is_per_tensor(conversion), "the scale differs by channel")
-    require_only_moves(move)
-    require(move.op is not ops.layout_transform or transform_of(move), "the transform pads")
+    only_moves.require(move)
+    adds_no_element.require(move)
 
 
 def _converted_from(x: Term, like: Term) -> Term:
@@ -69,5 +72,5 @@ def index_without_dequantize(root: Term, conversion: Term, x: Term) -> Expr:
 def select_before_dequantize(root: Term, conversion: Term, x: Term) -> Expr:
     """With one positive scale, the greatest element can be chosen while it is still quantized."""
     _require_strictly_rising(conversion)
-    require(windows_reach_data(root) and not root.attrs.get("out_layout"), "a result can be padding")
+    picks_an_element.require(root)
     return with_data(conversion, [root.rebuilt(x)])

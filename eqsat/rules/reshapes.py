@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from eqsat.rules.guards import broadcast_as, full_rank, has_elements, is_unit, require_room
-from eqsat.rules.language import present, require, rule
+from eqsat.rules.guards import broadcast_as, full_rank, has_elements, is_unit
+from eqsat.rules.language import equation, fact, present, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
 from lowering.ir import dims
 from lowering.ir.dims import Dim, Shape
 from lowering.ir.expr import Expr
-from lowering.ir.operator import Trait
 from lowering.ops.movement import END, slice_cuts, split_points
 from lowering.ops.reshapes import reshaped
 
@@ -38,17 +37,25 @@ def drop_move_that_keeps_size(root: Term, x: Term) -> Expr:
     return reshaped(x, root.shape)
 
 
-@rule("strided_slice(x)", exact=True)
-def drop_whole_slice(root: Term, x: Term) -> Expr:
+@fact("an axis is cut")
+def cuts_nothing(cut: Term) -> bool:
+    return not cut.attrs["axes"]
+
+
+@equation("strided_slice(x)", when=[cuts_nothing("root")], exact=True)
+def drop_whole_slice(x: Term) -> Expr:
     """A slice that cuts no axis is its operand."""
-    require(not root.attrs["axes"], "an axis is cut")
     return x
 
 
-@rule("pad(x)", exact=True)
-def drop_empty_pad(root: Term, x: Term) -> Expr:
+@fact("a width is not 0")
+def pads_nothing(pad: Term) -> bool:
+    return not any(map(any, pad.attrs["pad_width"]))
+
+
+@equation("pad(x)", when=[pads_nothing("root")], exact=True)
+def drop_empty_pad(x: Term) -> Expr:
     """Padding by nothing does nothing."""
-    require(not any(map(any, root.attrs["pad_width"])), "a width is not 0")
     return x
 
 
@@ -152,8 +159,6 @@ def _aligned(shape: Shape, wide: Shape, target: Shape) -> Shape | None:
 def compute_before_reshape(root: Term, view: Term, x: Term) -> Expr:
     """An elementwise operator commutes with a reshape, and so can join the kernel before it."""
     require(view.shape == root.shape and has_elements(root), "the reshaped operand is broadcast")
-    require(not x.is_constant, "the reshape folds")
-    require_room(root, Trait.RESHAPES, limit=2)
 
     def adapted(operand: Term) -> Expr:
         if operand.same(view) or not operand.rank:

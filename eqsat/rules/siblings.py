@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
+
 from eqsat.rules.examples import Weights, example
 from eqsat.rules.language import require, rule
 from lowering import ops
@@ -12,6 +14,15 @@ from lowering.ir.operator import Trait
 from lowering.ops.common import layout_of, position, result_layout
 
 _SIZES = ("channels", "units")
+_MOST = 16  # siblings in one operator
+
+
+def _neighbours(root: Term, x: Term) -> list[Term]:
+    """Readers that were made in one step are different layers. Those from other steps may be forms of the same."""
+    users = x.users(root.op)
+    first, last = (find(users, root.step, key=lambda term: term.step) for find in (bisect_left, bisect_right))
+    start = first + (bisect_left(users, root.id, key=lambda term: term.id) - first) // _MOST * _MOST
+    return list({user.eclass: user for user in users[start : min(start + _MOST, last)]}.values())
 
 
 def _output_axes(node: Term) -> tuple[int, int]:
@@ -43,7 +54,6 @@ def _output_axes(node: Term) -> tuple[int, int]:
 )  # fmt: skip
 def merge_siblings(root: Term, x: Term, w: Term) -> Expr:
     """Siblings are slices of one wider operator, which reads their data once."""
-    require(root.is_input, "only the input's own operators are merged")
     weight_axis, axis = _output_axes(root)
 
     def signature(node: Term) -> object:
@@ -57,7 +67,7 @@ def merge_siblings(root: Term, x: Term, w: Term) -> Expr:
         return attrs, rest, weight.dtype, weight.is_constant, whole, dims.is_static(weight.shape)
 
     require(dims.is_static(w.shape), "the weight's shape is symbolic")
-    users = (user for user in x.users(root.op) if user.is_input and user.operands[0].same(x))
+    users = (user for user in _neighbours(root, x) if user.operands[0].same(x))
     siblings = [user for user in users if signature(user) == signature(root)]
     require(len(siblings) > 1 and root in siblings, "no sibling reads the same data")
     weights = ops.concatenate([sibling.operands[1] for sibling in siblings], weight_axis)

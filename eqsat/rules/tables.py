@@ -50,10 +50,10 @@ def _of_key(x: Term) -> _Table | None:
 
 
 def _of_take(x: Term) -> _Table | None:
-    """A look-up that the input has already."""
+    """A look-up that is there already."""
     for node in x.producers(ops.take):
         rows, key = node.operands
-        is_table = node.is_input and rows.is_constant and rows.rank == 2 and node.attrs["axis"] == 0
+        is_table = rows.is_constant and rows.rank == 2 and node.attrs["axis"] == 0
         if is_table and node.attrs["mode"] == "fast" and dims.fixed(rows.shape[0]) <= MAX_ROWS:
             return _Table(key, rows.array(), 0, True, (*key.shape, 1))
     return None
@@ -106,7 +106,7 @@ def _table_of(x: Term, known: dict[object, _Table | None], depth: int) -> _Table
 
 
 def _looked_up(root: Term) -> Expr:
-    require(root.is_input and root.rank and dtypes.is_float(root.dtype), "not a float tensor of the input's")
+    require(root.rank and dtypes.is_float(root.dtype), "not a float tensor")
     known: dict[object, _Table | None] = {}
     tables = [_table_of(x, known, _DEPTH) for x in root.operands]
     table = present(_applied(root, tables), "it is no function of one integer with few values")

@@ -105,18 +105,30 @@ class Linear:
         assert vector is not None
         factors = vector.reshape((self.groups, 1, -1) if outputs is None else (self.groups, -1, 1))
         factors = dtypes.widened(dtypes.convert(factors, dtype))
-        weights = self.weights()
-        _require_normal_products(weights, factors[..., None], dtype)
+        if not _are_plainly_normal(w, factors):
+            _require_normal_products(self.weights(), factors[..., None], dtype)
         plain = layouts.plain(len({piece.axis for piece in self.weight_layout}))
         to_plain = Transform.between(self.weight_layout, plain)
         logical = transformed(w, to_plain)
-        factors = np.broadcast_to(factors, weights.shape[:3])
+        each = (side.count // self.groups for side in (self.outputs, self.inputs))
+        factors = np.broadcast_to(factors, (self.groups, *each))
         factors = factors.swapaxes(1, 2) if self.inputs_first else factors
         factors = factors.reshape(*(dims.fixed(dim) for dim in logical.shape[:2]), *[1] * (logical.rank - 2))
         for axis in (0, 1):  # a factor that does not vary along an axis need not be as large as the weights
-            if np.all(factors == factors.take([0], axis)):
+            if not factors.strides[axis] or np.all(factors == factors.take([0], axis)):
                 factors = factors.take([0], axis)
         return self.node.rebuilt(data, transformed(logical * constant(factors, dtype), to_plain.inverse))
+
+
+def _are_plainly_normal(w: Term, factors: Array) -> bool:
+    """By the extremes alone, which spares a pass over the weights."""
+    sizes = np.abs(factors.astype(np.float64))
+    assert w.eclass.constant is not None
+    least = w.eclass.constant.attrs["value"].smallest * np.min(sizes, where=sizes > 0, initial=1)
+    greatest = w.range.magnitude * sizes.max()
+    return bool(
+        not w.range.nan and dtypes.smallest_normal(w.dtype) <= least and greatest <= dtypes.limits(w.dtype)[1]
+    )
 
 
 def _require_normal_products(weights: Array, factors: Array, dtype: str) -> None:

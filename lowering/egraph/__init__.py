@@ -1,1 +1,1 @@
-"""The e-graph: egglog matches patterns and keeps congruence; the facts about each class live beside it."""
+"""The e-graph, which lives in egglog: how a program gets in, what is known of its values, and how it gets out."""

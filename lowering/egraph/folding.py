@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from functools import cached_property
 
+from lowering import ops
 from lowering.errors import EqsatError
 from lowering.evaluate import evaluate, node_range
 from lowering.ir import dims
@@ -27,6 +30,16 @@ class Deferred(Constant):
         self.operands = tuple(operands)
         self._key = (node.op, node.attrs, *map(id, operands))
 
+    @cached_property
+    def smallest(self) -> float:
+        """From the operands' where that can be done, which saves computing a large weight."""
+        op = self.recipe.op
+        if op is ops.multiply:
+            return math.prod(x.smallest for x in self.operands) * 0.99
+        if Trait.MOVES in op.traits:
+            return min(x.smallest for x in self.operands[op.data_operands])
+        return Constant.of(self.array()).smallest
+
     def __hash__(self) -> int:
         return hash(self._key)
 
@@ -39,14 +52,14 @@ def is_foldable(node: Expr) -> bool:
     return computes and isinstance(node.type, TensorType) and dims.is_static(node.shape)
 
 
-def fold(node: Expr, operands: Sequence[Constant]) -> Constant | None:
+def fold(node: Expr, operands: Sequence[Constant], *, at_once: bool = False) -> Constant | None:
     """The node's value on these operands; None if computing it is an error, which is then left for run time."""
     moved = operands[0] if len(operands) == 1 else None
     if isinstance(moved, Deferred) and (both := _one_move(moved.recipe, node)) is not None:
         return moved.operands[0] if both is moved.recipe.operands[0] else fold(both, moved.operands)
     result = Deferred(node, operands)
     may_fail = len(operands[node.op.data_operands]) < len(operands) or node.op.takes_any_type
-    if elements(node.type) <= EAGER_ELEMENTS or may_fail:
+    if at_once or elements(node.type) <= EAGER_ELEMENTS or may_fail:
         try:
             return Constant.of(result.array())
         except EqsatError:

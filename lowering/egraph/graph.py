@@ -1,15 +1,23 @@
-"""The terms of an e-graph, and the facts about their classes: type, range and constant value."""
+"""The e-graph from Python's side: adding terms, asking for unions, and reading classes back from egglog.
+
+Work goes in steps. Within one, reads see the classes as they were at its start, and what is added waits for its end.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from lowering.deadline import NEVER, Deadline
 from lowering.egraph import folding
-from lowering.egraph.engine import Engine
+from lowering.egraph.bounds import Bounds, bounds_of, sharpen_before_clips
+from lowering.egraph.counting import Counting
+from lowering.egraph.engine import MAX_ARITY, Engine, Handle, Match
+from lowering.egraph.language import Instance
 from lowering.egraph.terms import TERMS, EClass, Term
-from lowering.evaluate import node_range
 from lowering.ir.expr import CONST, VAR, Expr, postorder
 from lowering.ir.program import Function
 from lowering.ir.ranges import Range
@@ -18,7 +26,6 @@ from lowering.limits import MAX_FOLDED_BYTES
 
 FOLD = "fold_constants"
 SHARE = "share_equal_nodes"
-_WIDENING_STEPS = 500
 
 
 def usual_fold_limit(operand_bytes: int) -> int:
@@ -36,55 +43,137 @@ class Context:
     admits: Callable[[Expr], bool] = lambda node: True  # whether a rule may add this node
     # By how many bytes a folded constant may exceed its operands, given theirs; None turns folding off.
     fold_limit: Callable[[int], int] | None = usual_fold_limit
+    fold_room: float = math.inf  # the same for all of the input's own operators together
+    exact: bool = False  # no rounding rule will run
+    is_entry: bool = True  # otherwise a caller may round the results
+    computes_constants: bool = False  # even large ones at once, so that equal ones are seen to be
 
 
 class Union(NamedTuple):
-    """Why two terms are equal: a rule, and the other equalities on which its match rests."""
+    """A firing: why two terms are equal, and the other equalities on which the match rests."""
 
     left: Term
     right: Term
     reason: str
     premises: Sequence[tuple[Term, Term]] = ()
+    instance: Instance | None = None  # of the rewrite by which egglog itself joins them
+
+
+class _Classes(dict[Term, EClass]):
+    """The classes that have been read from egglog in this step."""
+
+    def __init__(self, graph: EGraph) -> None:
+        self.graph = graph
+
+    def __missing__(self, term: Term) -> EClass:
+        if term.step == self.graph.step:
+            return self.setdefault(term, EClass([term], None))
+        return self.read(self.graph.engine.class_of(term.id))
+
+    def read(self, handle: Handle) -> EClass:
+        terms = self.graph.terms
+        members = [terms[number] for number in self.graph.engine.members(handle)]
+        if members[0] not in self:
+            self.update(dict.fromkeys(members, EClass(members, handle)))
+        return self[members[0]]
 
 
 class EGraph:
-    def __init__(self, function: Function, engine: Engine, context: Context) -> None:
-        self.context = context
-        self.engine = engine
+    def __init__(
+        self, function: Function, engine: Engine, context: Context, deadline: Deadline = NEVER
+    ) -> None:
+        self.context, self.engine = context, engine
+        self.step = 0
         self.terms: list[Term] = []
+        self.classes = _Classes(self)
         self.unions: list[Union] = []
+        self.counting = Counting()
         self.folded: set[Term] = set()  # constants that stand for an operator on constants
-        self.changed: list[Term] = []  # members of the classes that have grown
+        # What the rule that is running has looked at, and the nodes that it gave a term's attributes.
         self.ranges_read: list[Term] = []
         self.members_read: list[Term] = []
-        self._heads: dict[Any, int] = {}
-        self._memo: dict[tuple[int, ...], Term] = {}
+        self.rebuilt: dict[Expr, Term] = {}
+        self._heads: dict[Hashable, int] = {}
+        self._waiting: dict[Hashable, Term] = {}  # this step's terms, which egglog cannot find yet
+        self._folds_done: dict[Hashable, Term] = {}
+        self._unfolded: set[Term] = set()
         self.term_of: dict[Expr, Term] = {}
-        for node in function.nodes:
-            self.term_of[node] = self._add(node, tuple(self.term_of[operand] for operand in node.operands))
+        self._add_input(function, deadline)
         self.root = self.term_of[function.result]
-        self.input_terms = len(self.terms)
+        if not context.is_entry:
+            self.counting.keep([self.root])
 
-    def is_live(self, term: Term) -> bool:
-        """Whether rules have anything to gain from a term: it is no copy by congruence, and no identity."""
-        classes = [x.eclass.id for x in term.operands]
-        return term.eclass.id not in classes and self._memo.setdefault((term.head, *classes), term) is term
+    def _add_input(self, function: Function, deadline: Deadline) -> None:
+        readers = Counter(operand for node in function.nodes for operand in set(node.operands))
+        room = self.context.fold_room
+        for node in deadline.checking(function.nodes):
+            operands = tuple(self.term_of[operand] for operand in node.operands)
+            fits = True
+            if operands and all(x.constant is not None for x in operands) and self._folds(node):
+                freed = sum(byte_size(x.type) for x in set(node.operands) if readers[x] == 1)
+                if fits := byte_size(node.type) - freed <= room:
+                    room -= byte_size(node.type) - freed
+            self.term_of[node] = self._add(node, operands, FOLD, fold=fits)
+            if not fits:
+                self._unfolded.add(self.term_of[node])
+        sharpen_before_clips(self.terms)
 
-    def add(self, expression: Expr, folding_reason: str = FOLD) -> Term | None:
-        """The term of an expression over terms; None if it needs a node that is not admitted."""
-        nodes = postorder([expression], stop=TERMS)
-        constant: set[Expr] = set()
-        for node in nodes:
-            known = all(x.is_constant if isinstance(x, Term) else x in constant for x in node.operands)
-            if node.op is CONST or (known and self._folds(node)):
-                constant.add(node)
-            elif not self.context.admits(node):
-                return None
-        terms: dict[Expr, Any] = {}
-        for node in nodes:
-            terms[node] = self._add(node, tuple(terms.get(x, x) for x in node.operands), folding_reason)
-        term: Term = terms.get(expression, expression)
-        return term
+    def advance(self, *, search: bool = True) -> tuple[list[EClass], list[Match]]:
+        """Ends the step. Gives the classes that have grown, and the new matches."""
+        grown, matches = self.engine.step(search=search)
+        self.step += 1
+        self.classes.clear()
+        self._waiting.clear()
+        return [self.terms[number].eclass for number in grown], matches
+
+    def read_all(self) -> None:
+        """Reads every class, so that the terms outlive the engine."""
+        for term in self.terms:
+            self.classes[term]
+
+    def missing(self, expression: Expr) -> list[Expr]:
+        """The operators that adding an expression over terms would add. Those that fold do not count."""
+        known: dict[Expr, Term] = {}
+        constants: set[Expr] = set()
+        missing = []
+        for node in postorder([expression], stop=TERMS):
+            given = (x.is_constant if isinstance(x, Term) else x in constants for x in node.operands)
+            if node.op is CONST or (all(given) and self._folds(node)):
+                constants.add(node)
+            operands = [x if isinstance(x, Term) else known.get(x) for x in node.operands]
+            found = [x for x in operands if x is not None]
+            if len(found) == len(operands) and (term := self.find(node, found)) is not None:
+                known[node] = term
+            elif node not in constants:
+                missing.append(node)
+        return missing
+
+    def add(self, expression: Expr, folding_reason: str = FOLD) -> dict[Expr, Term]:
+        """The term of each node of an expression over terms."""
+        terms: dict[Expr, Term] = {expression: expression} if isinstance(expression, Term) else {}
+        for node in postorder([expression], stop=TERMS):
+            operands = tuple(x if isinstance(x, Term) else terms[x] for x in node.operands)
+            terms[node] = self._add(node, operands, folding_reason)
+        return terms
+
+    def union(self, why: Union) -> None:
+        """Has two terms made equal at the end of the step."""
+        self.unions.append(why)
+        if self.counting.is_kept(why.left):
+            self.counting.keep([why.right])
+        if why.instance is None:
+            self.engine.union(why.left.id, why.right.id)
+        else:
+            self.engine.allow(why.instance)
+
+    def folded_value(self, node: Expr, operands: Iterable[Term]) -> Expr | None:
+        """The node as a constant, if its operands are constants and it may be folded."""
+        constants = [operand.eclass.constant for operand in operands]
+        known = [constant.attrs["value"] for constant in constants if constant is not None]
+        if len(known) < len(constants) or node in self._unfolded or not self._folds(node):
+            return None
+        value = folding.fold(node, known, at_once=self.context.computes_constants)
+        return None if value is None else CONST(value)
 
     def _growth(self, node: Expr) -> int:
         return byte_size(node.type) - sum(byte_size(operand.type) for operand in set(node.operands))
@@ -95,124 +184,57 @@ class EGraph:
         size, growth = byte_size(node.type), self._growth(node)
         return growth <= 0 or (size <= MAX_FOLDED_BYTES and growth <= self.context.fold_limit(size - growth))
 
-    def folded_value(self, node: Expr, operands: Sequence[Term]) -> Expr | None:
-        """The node as a constant, if its operands are constants and it may be folded."""
-        constants = [operand.eclass.constant for operand in operands]
-        if any(constant is None for constant in constants) or not self._folds(node):
-            return None
-        value = folding.fold(
-            node, [constant.attrs["value"] for constant in constants if constant is not None]
-        )
-        return None if value is None else CONST(value)
+    def _head(self, node: Expr, operands: Sequence[Term]) -> int:
+        """The number of the operator with its attributes. A call that may differ each time has one of its own."""
+        rest = [x.eclass.id for x in operands[MAX_ARITY:]]
+        identity = (node.op, node.attrs, *rest) if node.op.is_pure(node.attrs) else object()
+        return self._heads.setdefault(identity, len(self._heads))
 
-    def _add(self, node: Expr, operands: tuple[Term, ...], reason: str | None = None) -> Term:
-        """`reason` is None for the input's own nodes, which need no admission."""
-        identity = (node.op, node.attrs) if node.op.is_pure(node.attrs) else len(self.terms)
-        head = self._heads.setdefault(identity, len(self._heads))
-        key = (head, *(operand.eclass.id for operand in operands))
-        if (known := self._memo.get(key)) is not None:
+    def find(self, node: Expr, operands: Sequence[Term], head: int | None = None) -> Term | None:
+        """The term that has the node's operator and attributes on these operands, if there is one."""
+        head = self._head(node, operands) if head is None else head
+        classes = [operand.eclass for operand in operands]
+        if (term := self._waiting.get((head, *classes))) is not None:
+            return term
+        if all(x.constant is not None for x in classes):
+            term = self._folds_done.get((head, *(x.constant for x in classes)))
+        handles = [x.handle for x in classes[:MAX_ARITY] if x.handle is not None]
+        if term is not None or len(handles) < len(classes[:MAX_ARITY]):
+            return term
+        if (handle := self.engine.find(node.op, head, handles)) is None:
+            return None
+        alike = (term for term in self.classes.read(handle).members if term.head == head)
+        return next((term for term in alike if all(map(Term.same, term.operands, operands))), None)
+
+    def _add(self, node: Expr, operands: tuple[Term, ...], folding_reason: str, *, fold: bool = True) -> Term:
+        head = self._head(node, operands)
+        if (known := self.find(node, operands, head)) is not None:
             return known
         constant = None
-        if (value := self.folded_value(node, operands)) is not None:
-            count = len(self.terms)
-            constant = self._memo[key] = self._add(value, ())
-            if reason is None or constant.id >= count:
+        if fold and (value := self.folded_value(node, operands)) is not None:
+            constant = self._add(value, (), folding_reason)
+            if not self.step or constant.step == self.step:
                 self.folded.add(constant)
             # A fill or an upcast is smaller than its result, so it stays a choice beside the constant.
-            if self._growth(node) <= 0 or not (reason is None or self.context.admits(node)):
+            if self._growth(node) <= 0 or (self.step and not self.context.admits(node)):
+                self._folds_done[head, *(x.eclass.constant for x in operands)] = constant
                 return constant
-        term = self._memo[key] = Term(node.op, operands, node.attrs, node.type)
-        term.graph, term.head, term.id = self, head, len(self.terms)
-        term.eclass = EClass(term.id, [term], self._range(term, {}), term if node.op is CONST else None)
+        classes = [operand.eclass for operand in operands]
+        term = self._waiting[head, *classes] = Term(node.op, operands, node.attrs, node.type)
+        term.graph, term.id, term.head, term.step, term.readers = self, len(self.terms), head, self.step, []
+        term.constant = term if node.op is CONST else constant
+        term.bounds = self._bounds(term, classes)
         self.terms.append(term)
-        for operand in operands:
-            operand.eclass.users.append(term)
-        self.engine.add(term.id, term.op, head, [operand.id for operand in operands])
+        for operand in dict.fromkeys(operands):
+            operand.readers.append(term)
+        self.counting.note(term)
+        self.engine.add(term.id, term.op, head, [operand.id for operand in operands[:MAX_ARITY]])
         if constant is not None:
-            self.union(Union(term, constant, reason or FOLD))
+            self.union(Union(term, constant, folding_reason))
         return term
 
-    def _range(self, term: Term, pending: Mapping[EClass, Range]) -> Range:
-        operands = [pending.get(operand.eclass, operand.eclass.range) for operand in term.operands]
-        result = node_range(term, operands, finite=self.context.assume_finite)
-        promised = self.context.input_ranges.get(term.attrs["name"]) if term.op is VAR else None
-        return result if promised is None else result.intersection(promised)
-
-    def union(self, why: Union, *, loose: bool = False) -> bool:
-        """Makes two terms equal, unless that would widen a range that a rewrite has relied on."""
-        a, b = why.left.eclass, why.right.eclass
-        if a is b:
-            return False
-        joint = _joint_range(a, b, loose)
-        if (widened := self._widening({c: joint for c in (a, b) if c.range.hull(joint) != c.range})) is None:
-            return False
-        for eclass, wider in widened.items():
-            eclass.range = wider
-        self._merge(why, widened.get(a, joint).hull(widened.get(b, joint)), loose)
-        self.engine.union(why.left.id, why.right.id)
-        return True
-
-    def note_congruence(self, left: Term, right: Term) -> None:
-        """Takes over an equality that egglog has found."""
-        if left.same(right):
-            return
-        # egglog names the classes; the terms that are congruent are found among their members.
-        keys = {(t.head, *(x.eclass.id for x in t.operands)): t for t in left.eclass.members}
-        for term in right.eclass.members:
-            if (twin := keys.get((term.head, *(x.eclass.id for x in term.operands)))) is not None:
-                left, right = twin, term
-                break
-        premises = list(zip(left.operands, right.operands, strict=True)) if left.head == right.head else []
-        self._merge(
-            Union(left, right, SHARE, premises), _joint_range(left.eclass, right.eclass, False), False
-        )
-
-    def _widening(self, wider: dict[EClass, Range]) -> dict[EClass, Range] | None:
-        """The ranges that must grow if these do; None if one of them is pinned."""
-        pending = list(wider)
-        for _ in range(_WIDENING_STEPS):
-            if not pending:
-                return wider
-            eclass = pending.pop()
-            if eclass.pinned and eclass.constant is None and not _only_zero_sign(eclass.range, wider[eclass]):
-                return None
-            for user in eclass.users:
-                before = wider.get(user.eclass, user.eclass.range)
-                if not user.is_constant and (after := before.hull(self._range(user, wider))) != before:
-                    wider[user.eclass] = after
-                    pending.append(user.eclass)
-        return None
-
-    def _merge(self, why: Union, joint: Range, loose: bool) -> None:
-        small, large = sorted(
-            (why.left.eclass, why.right.eclass), key=lambda c: len(c.members) + len(c.users)
-        )
-        for term in small.members:
-            term.eclass = large
-        large.members += small.members
-        large.users += small.users
-        large.id = min(large.id, small.id)
-        large.loose |= small.loose or loose
-        large.pinned |= small.pinned
-        constants = [c.constant for c in (small, large) if c.constant is not None]
-        large.constant = min(constants, key=lambda term: term.id, default=None)
-        large.range = joint if large.constant is None else large.constant.attrs["value"].range
-        self.unions.append(why)
-        self.changed += (why.left, why.right)
-
-
-def _joint_range(a: EClass, b: EClass, loose: bool) -> Range:
-    """A range that holds for every member of both classes."""
-    if loose or (a.loose and b.loose):
-        return a.range.hull(b.range)
-    return a.range if a.loose else b.range if b.loose else a.range.intersection(b.range)
-
-
-def _only_zero_sign(before: Range, after: Range) -> bool:
-    """Where classes are loose at all, the sign of zero is free to change."""
-    return (before.low, before.high, before.nan, before.whole) == (
-        after.low,
-        after.high,
-        after.nan,
-        after.whole,
-    )
+    def _bounds(self, term: Term, operands: Sequence[EClass]) -> Bounds:
+        context = self.context
+        bounds = bounds_of(term, operands, finite=context.assume_finite, regrouped=not context.exact)
+        promised = context.input_ranges.get(term.attrs["name"]) if term.op is VAR else None
+        return bounds if promised is None else Bounds.of(bounds.range.intersection(promised))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
+from lowering.deadline import NEVER, Deadline
+from lowering.egraph.bounds import is_float, stays_inside
 from lowering.egraph.graph import EGraph
 from lowering.egraph.terms import EClass, Term
 from lowering.ir.attrs import Attrs
@@ -29,6 +31,7 @@ class Value:
     source: Expr | None  # the input or the constant that gives it at no cost
     nodes: list[Node] = field(default_factory=list)  # the ways to compute it
     uses: int = 0  # in the input program
+    surcharge: float = 0.0  # on a kernel that reads it, by which extraction is kept from large constants
 
     @property
     def is_constant(self) -> bool:
@@ -61,6 +64,26 @@ class Snapshot:
     value_of: Mapping[Expr, Value]
     node_of: Mapping[Expr, Node]
 
+    def edited(
+        self, *, root: Value | None = None, only: Node | None = None, byte_price: float = 0
+    ) -> Snapshot:
+        """A copy with another root, with one value that has `only` one node, or with a surcharge on constants."""
+        values = {
+            value: replace(value, nodes=[], surcharge=byte_price * value.bytes * value.is_constant)
+            for value in self.values
+        }
+        nodes: dict[Node, Node] = {}
+        for value, copy in values.items():
+            for node in [only] if only is not None and only.value is value else value.nodes:
+                nodes[node] = replace(node, value=copy, operands=tuple(values[x] for x in node.operands))
+                copy.nodes.append(nodes[node])
+        return Snapshot(
+            list(values.values()),
+            values[root or self.root],
+            {expr: values[value] for expr, value in self.value_of.items()},
+            {expr: nodes[node] for expr, node in self.node_of.items() if node in nodes},
+        )
+
 
 @dataclass(frozen=True)
 class Viewpoint:
@@ -77,26 +100,31 @@ def snapshot_of_function(function: Function, view: Viewpoint) -> Snapshot:
     )
 
 
-def snapshot_of_egraph(graph: EGraph, function: Function, view: Viewpoint) -> Snapshot:
+def snapshot_of_egraph(
+    graph: EGraph, function: Function, view: Viewpoint, deadline: Deadline = NEVER
+) -> Snapshot:
     def key(term: Any) -> Hashable:
-        return term.head, *(operand.eclass.id for operand in term.operands)
-
-    members_of: dict[EClass, list[Term]] = {}
-    pending = [graph.root.eclass]
-    for eclass in pending:
-        if eclass not in members_of:
-            distinct: dict[Hashable, Term] = {}
-            for term in sorted(eclass.members, key=lambda term: term.id):
-                if not any(operand.same(term) for operand in term.operands):
-                    distinct.setdefault(key(term), term)
-            members_of[eclass] = list(distinct.values())
-            pending += [operand.eclass for term in distinct.values() for operand in term.operands]
-    classes = [members_of[eclass] for eclass in sorted(members_of, key=lambda eclass: eclass.id)]
+        return term.head, *(operand.eclass for operand in term.operands)
 
     def class_key(term: Any) -> Hashable:
         return int(term.eclass.id)
 
-    return _snapshot(function, view, classes, class_key, key, graph.term_of)
+    members_of: dict[EClass, list[Term]] = {}
+    pending = [graph.root.eclass]
+    for eclass in deadline.checking(pending):
+        if eclass not in members_of:
+            members_of[eclass] = _offered(eclass)
+            pending += [operand.eclass for term in members_of[eclass] for operand in term.operands]
+    classes = [members_of[eclass] for eclass in sorted(members_of, key=lambda eclass: eclass.id)]
+    return _snapshot(function, view, classes, class_key, key, graph.term_of, deadline)
+
+
+def _offered(eclass: EClass) -> list[Term]:
+    """A later union may have taken the allowance from a class, and with it the room for a regrouped form."""
+    members = list(eclass.live)
+    if len(members) == 1 or eclass.constant is not None or not is_float(members[0]):
+        return members
+    return [term for term in members if term.is_input or stays_inside(term.bounds.bare, eclass)] or members
 
 
 def _snapshot(
@@ -106,6 +134,7 @@ def _snapshot(
     class_key: Callable[[Expr], Hashable],
     node_key: Callable[[Expr], Hashable],
     term_of: Mapping[Expr, Expr] | None = None,
+    deadline: Deadline = NEVER,
 ) -> Snapshot:
     @cache
     def sized(type: Type) -> tuple[Type, int, int]:
@@ -121,7 +150,7 @@ def _snapshot(
         immediate = source is not None and source.op is CONST and not source.rank
         values[class_key(members[0])] = Value(len(values), type, count, 0 if immediate else size, source)
     nodes: dict[Hashable, Node] = {}
-    for members, value in zip(classes, values.values(), strict=True):
+    for members, value in deadline.checking(zip(classes, values.values(), strict=True)):
         for member in members:
             if member.op not in (CONST, VAR):
                 operands = tuple(values[class_key(operand)] for operand in member.operands)

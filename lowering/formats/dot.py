@@ -39,7 +39,7 @@ _PREAMBLE = """digraph program {
   edge [arrowhead=none, tailport=s, headport=n];"""
 
 
-def _quoted(*lines: str) -> str:
+def quoted(*lines: str) -> str:
     """Graphviz reads both backslash escapes and HTML entities in a string."""
     short = (line if len(line) <= _LABEL_CHARACTERS else line[:_LABEL_CHARACTERS] + "..." for line in lines)
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
@@ -83,7 +83,7 @@ def write_dot(program: Program, *, widest: int | None = None) -> str:
     for index, function in enumerate(program.functions):
         body = [f"  {line}" for line in _function_lines(function, f"f{index}", scale)]
         if len(program.functions) > 1:
-            title = f'label={_quoted("@" + function.name)}; color="#c8c8c8";'
+            title = f'label={quoted("@" + function.name)}; color="#c8c8c8";'
             body = [f"  subgraph cluster_f{index} {{ {title}", *body, "  }"]
         lines += body
     return "\n".join([*lines, "}\n"])
@@ -94,7 +94,7 @@ def _function_lines(function: Function, prefix: str, scale: int) -> Iterator[str
     ids = {node: f"{prefix}n{i}" for i, node in enumerate(drawn)}
     for node, name in ids.items():
         fill, line = colours(node)
-        label = _quoted(caption(node), str(node.type))
+        label = quoted(caption(node), str(node.type))
         outline = ", style=filled" if node.op.kind is Kind.FREE else ""
         outline += ", peripheries=2" if node is function.result else ""
         yield f'{name} [label={label}, tooltip={label}, fillcolor="{fill}", color="{line}"{outline}];'

@@ -60,6 +60,7 @@ class Attribute:
     expected: str
     convert: Callable[[Any], Any]
     default: Any = REQUIRED
+    options: tuple[str, ...] = ()  # every value that it takes, if they are few
 
 
 def _integers(value: Any) -> tuple[int, ...]:
@@ -119,7 +120,7 @@ def choice(*options: str) -> Attribute:
             raise TypeCheckError(f"{value!r} is not supported{suggestion(value, options)}")
         return value
 
-    return Attribute("a string", convert, options[0])
+    return Attribute("a string", convert, options[0], options)
 
 
 def dtype_attribute(default: Any = REQUIRED) -> Attribute:

@@ -13,6 +13,8 @@ from lowering.ir.dtypes import Array
 from lowering.ir.ranges import Range, range_of
 from lowering.ir.types import TensorType
 
+_SAMPLE = 256  # elements
+
 
 class Constant:
     """A type, and a way to get the elements. Equal constants have the same bits."""
@@ -37,15 +39,29 @@ class Constant:
         return range_of(self.array())
 
     @cached_property
+    def smallest(self) -> float:
+        """No element but 0 is smaller in size."""
+        sizes = np.abs(dtypes.widened(self.array()))
+        return float(np.min(sizes, where=sizes > 0, initial=np.inf)) if sizes.dtype.kind == "f" else 1.0
+
+    @cached_property
     def digest(self) -> bytes:
         return hashlib.sha256(np.ascontiguousarray(self.array()).reshape(-1).view(np.uint8).data).digest()
 
+    @cached_property
+    def _fingerprint(self) -> int:
+        """Of a sample, so that only constants that look alike are read in full."""
+        flat = self.array().reshape(-1)
+        return hash((self.type, flat[:: max(flat.size // _SAMPLE, 1) | 1].tobytes()))
+
     def __hash__(self) -> int:
-        return hash((self.type, self.digest))
+        return self._fingerprint
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
-            isinstance(other, Constant) and self.type == other.type and self.digest == other.digest
+            isinstance(other, Constant)
+            and (self.type, self._fingerprint) == (other.type, other._fingerprint)
+            and self.digest == other.digest
         )
 
     def __repr__(self) -> str:

@@ -42,6 +42,7 @@ class Trait(enum.StrEnum):
     TRANSFORM = "transform"  # a change of layout
     SELECTS = "selects"  # picks the least or the greatest among elements of its operands
     AVERAGES = "averages"  # a weighted sum of its operand's elements
+    ROUNDS = "rounds"  # elementwise arithmetic, whose float result is rounded
     ACCUMULATES = "accumulates"  # sums floats, so its rounding depends on their order
     RESAMPLES = "resamples"
     POOLS = "pools"

@@ -52,6 +52,8 @@ class Range:
         )
 
     def intersection(self, other: Range) -> Range:
+        if other is self or other is ANYTHING:
+            return self
         low, high = max(self.low, other.low), min(self.high, other.high)
         if low > high:  # only an empty or all-NaN tensor lies in both
             return self

@@ -10,6 +10,7 @@ import numpy as np
 from lowering.ir import ranges
 from lowering.ir.attrs import choice, number
 from lowering.ir.dtypes import FLOATS, Array
+from lowering.ir.operator import Trait
 from lowering.ops.pointwise import pointwise
 
 
@@ -29,5 +30,7 @@ hard_sigmoid = pointwise(
     rule=lambda node, x: ranges.between(0, 1, node.dtype, nan=not x.finite),
     attributes={"alpha": number(0.2), "beta": number(0.5)},
 )  # fmt: skip
-hard_swish = pointwise("nn.hard_swish", 1, lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5), FLOATS)
-gelu = pointwise("nn.gelu", 1, _gelu, FLOATS, unit="tanh", attributes={"approximate": choice("none", "tanh")})
+hard_swish = pointwise("nn.hard_swish", 1, lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5), FLOATS, Trait.ROUNDS)
+gelu = pointwise(
+    "nn.gelu", 1, _gelu, FLOATS, Trait.ROUNDS, unit="tanh", attributes={"approximate": choice("none", "tanh")}
+)

@@ -118,13 +118,13 @@ def _shift(function: Any) -> Callable[[Array, Array], Any]:
 
 
 def _library(name: str, function: Any, unit: str, rule: Callable[..., Range] | None = None) -> Operator:
-    return pointwise(name, 1, function, FLOATS, rule=rule, unit=unit)
+    return pointwise(name, 1, function, FLOATS, Trait.ROUNDS, rule=rule, unit=unit)
 
 
-add = pointwise("add", 2, np.add, NUMBERS, Trait.COMMUTES, rule=bounds.add)
-subtract = pointwise("subtract", 2, np.subtract, rule=bounds.subtract)
-multiply = pointwise("multiply", 2, np.multiply, DTYPES, Trait.COMMUTES, rule=bounds.multiply)
-divide = pointwise("divide", 2, _divide, DTYPES, rule=bounds.divide, unit="divide")
+add = pointwise("add", 2, np.add, NUMBERS, Trait.COMMUTES, Trait.ROUNDS, rule=bounds.add)
+subtract = pointwise("subtract", 2, np.subtract, NUMBERS, Trait.ROUNDS, rule=bounds.subtract)
+multiply = pointwise("multiply", 2, np.multiply, DTYPES, Trait.COMMUTES, Trait.ROUNDS, rule=bounds.multiply)
+divide = pointwise("divide", 2, _divide, DTYPES, Trait.ROUNDS, rule=bounds.divide, unit="divide")
 floor_divide = pointwise(
     "floor_divide", 2, lambda a, b: np.floor(a / b) if a.dtype.kind == "f" else a // b, unit="divide"
 )
@@ -135,6 +135,7 @@ power = pointwise(
     2,
     lambda a, b: np.power(a.astype(float), b.astype(float)),
     FLOATS,
+    Trait.ROUNDS,
     rule=bounds.power,
     unit="tanh",
 )
@@ -223,6 +224,7 @@ leaky_relu = pointwise(
     1,
     lambda x, alpha: np.where(x > 0, x, x * alpha),
     FLOATS,
+    Trait.ROUNDS,
     attributes={"alpha": number(0.25)},
 )
 
@@ -256,7 +258,7 @@ def _per_channel(
         return function(widened(x), along(widened(vector), attrs["axis"], x.ndim))
 
     return Operator(
-        name, 2, Kind.BROADCAST, infer, evaluate, {"axis": integer(1)},
+        name, 2, Kind.BROADCAST, infer, evaluate, {"axis": integer(1)}, frozenset({Trait.ROUNDS}),
         work={"simple": 1}, bounds=rule, axes=axis_attribute_map,
     )  # fmt: skip
 

@@ -90,12 +90,18 @@ def windows_reach_data(node: Expr) -> bool:
     if "pool_size" not in attrs:
         return True
     count = len(attrs["pool_size"])
+    layout = layout_of(attrs, "layout", data_letters(count))
+    space = layouts.logical_shape(node.operands[0].shape, layout)[2:]
     for i, (window, stride, dilation) in enumerate(
         zip(attrs["pool_size"], attrs["strides"], attrs["dilation"], strict=True)
     ):
         before, after = attrs["padding"][i::count]
         overhang = max(before, after + (stride - 1) * attrs["ceil_mode"])
         if overhang >= (window if dilation == 1 else 1):
+            return False
+        # Along an empty axis, the padding on both sides may make up a window.
+        may_be_empty = dims.may_equal(space[i], 0)
+        if may_be_empty and before + after >= window:
             return False
     return True
 

@@ -44,9 +44,9 @@ def _reduction_map(node: Expr) -> AxisMap:
             return None  # an index counts the reduced axes in their order
         return {"axis": axes}
 
-    result = every if node.attrs["keepdims"] else tuple(axis for axis in every if axis not in reduced)
-    operands = tuple(every if x.rank == len(every) else result for x in node.operands)
-    return AxisMap(operands, result, attrs)
+    others = tuple(axis for axis in every if axis not in reduced)
+    operands = tuple(every if x.rank == len(every) else others for x in node.operands)
+    return AxisMap(operands, every if node.attrs["keepdims"] else others, attrs)
 
 
 def _reduction(
@@ -210,9 +210,30 @@ def _log_softmax(attrs: Attrs, x: Array) -> Any:
     return shifted - np.log(total(np.exp(shifted), (attrs["axis"],)))
 
 
+def _least_logarithm(node: Expr, x: Range) -> float:
+    """Of a softmax's results, with room for the rounding of the difference and of the sum."""
+    count = node.shape[node.attrs["axis"]]
+    count = max(count, 1) if isinstance(count, int) else pointwise_ranges.MAX_SIZE
+    error = dtypes.epsilon(node.dtype) * 8
+    others = math.log(count - 1) + (x.high - x.low) * (1 + error) if count > 1 else -math.inf
+    return -float(np.logaddexp(0, others)) - math.log1p(min(count * error, 2) + error)
+
+
+def _softmax_range(node: Expr, x: Range) -> Range:
+    """Runtimes give 0 for results that are near the least that the dtype holds."""
+    least = math.exp(_least_logarithm(node, x)) if x.finite else 0
+    low = least if least > math.sqrt(dtypes.smallest_normal(node.dtype)) else 0
+    return ranges.between(low, 1 + pointwise_ranges.library_error(node.dtype), node.dtype, nan=not x.finite)
+
+
+def _log_softmax_range(node: Expr, x: Range) -> Range:
+    low = _least_logarithm(node, x) * (1 + 8 * dtypes.epsilon(node.dtype)) if x.finite else -math.inf
+    return ranges.between(low, pointwise_ranges.library_error(node.dtype), node.dtype, nan=not x.finite)
+
+
 softmax = Operator(
     "nn.softmax", 1, Kind.ANCHOR, _softmax_type, lambda attrs, x: np.exp(_log_softmax(attrs, x)),
     {"axis": integer(-1)}, frozenset({Trait.ACCUMULATES}), {"exp": 1, "accumulate": 2, "divide": 1},
-    pointwise_ranges.up_to_one(signed=False), axis_attribute_map,
+    _softmax_range, axis_attribute_map,
 )  # fmt: skip
-log_softmax = replace(softmax, name="nn.log_softmax", evaluate=_log_softmax, bounds=None)
+log_softmax = replace(softmax, name="nn.log_softmax", evaluate=_log_softmax, bounds=_log_softmax_range)

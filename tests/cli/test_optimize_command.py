@@ -12,7 +12,7 @@ import pytest
 from command_line import CLIPPED, command, saved
 
 import eqsat
-from eqsat.optimizer import optimize_program
+from eqsat.api import optimize_program
 
 
 def optimized(body: str, *flags: str) -> str:
@@ -78,7 +78,7 @@ def test_a_check_that_finds_a_difference_writes_nothing(
     def miscompile(*arguments: Any) -> eqsat.Result:
         return replace(optimize_program(*arguments), program=eqsat.parse(CLIPPED.replace("255f", "127f")))
 
-    monkeypatch.setattr("eqsat.cli.optimize.optimize_program", miscompile)
+    monkeypatch.setattr("eqsat.api.optimize_program", miscompile)
     output, report = saved(tmp_path, "old", "out.relay"), tmp_path / "report.json"
     status, _, err = command("optimize", saved(tmp_path), "-o", output, "--report", report, "--check")
     assert status == 1

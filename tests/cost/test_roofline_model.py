@@ -3,17 +3,19 @@
 import json
 import math
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import pytest
 from cost_samples import fan_out, needs_tvm, onnx_model, status_of
 
 import eqsat
-from eqsat import EqsatError, calibration, ops, var
+from eqsat import EqsatError, ops, var
 from eqsat.cost.machine import Machine
 from eqsat.cost.profile import read_profile
+from eqsat.cost.protocol import kernels_of
 from eqsat.cost.roofline import Roofline
-from eqsat.figures import kernels_of
+from eqsat.measure.calibration import fitted
+from eqsat.targets.native import probes
 from lowering.egraph.snapshot import Viewpoint
 from lowering.ir.operator import WORK_UNITS
 
@@ -22,7 +24,7 @@ LARGE = (4000, 4000)
 
 
 def kernels(expression):
-    return kernels_of(calibration.fused(expression).function(), Viewpoint())
+    return kernels_of(probes.fused(expression).function(), Viewpoint())
 
 
 def price(expression, machine=PLAIN):
@@ -119,18 +121,14 @@ def test_the_fit_recovers_a_machine_from_its_times():
         step_ns={unit: 2 * ns for unit, ns in usual.step_ns.items()},
         operator_ns={name: 3 * ns for name, ns in usual.operator_ns.items()},
     )  # fmt: skip
-    samples = {
-        rate: [calibration.Sample(kernels(x), price(x, true)) for x in probes]
-        for rate, probes in calibration.probes().items()
-    }
-    found = asdict(calibration.fitted(samples))
-    for name, value in asdict(true).items():
-        assert found[name] == pytest.approx(value, rel=0.1), name
+    calibration = probes.calibration()
+    times = {rate: [price(x, true) for x in each] for rate, each in probes.probes().items()}
+    assert fitted(calibration, times) == pytest.approx(probes.flat(true), rel=0.1)
 
 
 @needs_tvm
 def test_calibrate_writes_a_profile_that_optimize_reads(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(calibration, "probes", lambda: {"step_ns/exp": [ops.exp(var("x", (4096,)))]})
+    monkeypatch.setattr(probes, "probes", lambda: {"step_ns/exp": [ops.exp(var("x", (4096,)))]})
     path = tmp_path / "p.json"
     assert status_of("calibrate", "--cost-model", "roofline", "-o", path) == 0
     assert "step_ns: exp" in capsys.readouterr().out
@@ -140,7 +138,10 @@ def test_calibrate_writes_a_profile_that_optimize_reads(tmp_path, monkeypatch, c
 
 def test_calibrate_without_tvm_still_serves_onnx(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "tvm", None)
-    monkeypatch.setattr("eqsat.cost.onnxruntime.calibrate", dict)
+    monkeypatch.setattr(
+        "eqsat.measure.calibration.timed", lambda target, programs, *rest: [1e5] * len(programs)
+    )
+    monkeypatch.setattr("eqsat.measure.calibration.fitted", lambda calibration, times: calibration.defaults)
     path = tmp_path / "p.json"
     assert status_of("calibrate", "-o", path) == 0
     assert "eqsat[tvm]" in capsys.readouterr().err

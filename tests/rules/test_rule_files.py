@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 
 import eqsat
+from eqsat.check.rules import verify_rule
+from eqsat.check.rules.equality import sampled_difference
+from eqsat.check.rules.values import Values
 from eqsat.rules import builtin_rules
-from eqsat.saturate import Budget, saturate
-from eqsat.verify import verify_rule
-from eqsat.verify.equality import sampled_difference
-from eqsat.verify.values import Values
+from eqsat.search.policies import POLICIES
+from eqsat.search.saturate import DECLINED, HELD_BACK, Budget, saturate
+from eqsat.search.schedule import Scheduler
 from lowering.egraph.graph import Context
 from lowering.formats.relay.syntax import spell_value
 from lowering.ir import ranges
@@ -26,7 +28,7 @@ INPUT = re.compile(r"(\w+): (\w+)\[(.*)\](?: in (.*))?")
 class Case:
     path: Path
     text: str
-    fires: bool
+    verb: str
     rule: str
     reason: str
     lines: list[str]
@@ -37,9 +39,11 @@ def read_cases():
     for path in sorted(Path(__file__).parent.glob("*.rules")):
         for block in re.findall(r"^=== .*?(?=\s*^=== |\s*\Z)", path.read_text(), re.M | re.S):
             head, _, rest = block.partition("\n")
-            verb, rule, reason = re.fullmatch(r"=== (fires|declines) (\w+)(?:: (.*))?", head).groups("")
+            verb, rule, reason = re.fullmatch(
+                r"=== (fires|declines|holds back) (\w+)(?:: (.*))?", head
+            ).groups("")
             body, _, expected = rest.partition("\n---")
-            yield Case(path, block, verb == "fires", rule, reason, body.splitlines(), expected.strip())
+            yield Case(path, block, verb, rule, reason, body.splitlines(), expected.strip())
 
 
 CASES = list(read_cases())
@@ -77,24 +81,27 @@ def spelled(node):
     return f"{node.op.name}({', '.join([*map(spelled, node.operands), *attrs])})"
 
 
-@pytest.mark.parametrize(
-    "case", CASES, ids=lambda case: f"{'fires' if case.fires else 'declines'}-{case.rule}"
-)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.verb}-{case.rule}")
 def test_case(case, request):
     values, known = Values(0), builtin_rules()
     function, others, options = build(case, values)
     rule = known[case.rule]
     rules = [rule, *(known[name] for name in others)]
-    result = saturate(
-        function, rules, Context(values.promised, **options), Budget(iterations=8 if others else 1)
-    )
+    scheduler = Scheduler(POLICIES) if others or case.verb == "holds back" else None
+    budget = Budget(iterations=8 if scheduler else 1)
+    result = saturate(function, rules, Context(values.promised, **options), budget, scheduler)
     unions = [union for union in result.graph.unions if union.reason == rule.name]
-    if not case.fires:
-        reasons = {reason for name, reason in result.declined if name == rule.name}
-        assert not unions
-        assert case.reason in reasons if case.reason else not reasons, reasons
+    reasons = {(each.outcome, each.reason) for each in result.refused if each.rule == rule.name}
+    if case.verb == "holds back":
+        assert (HELD_BACK, case.reason) in reasons, reasons
         return
-    assert unions, dict(result.declined)
+    if case.verb == "declines":
+        assert not unions
+        assert (DECLINED, case.reason) in reasons if case.reason else not reasons, reasons
+        return
+    assert unions, reasons
+    # An equation is joined by egglog's own rewrite, and by nothing else.
+    assert all(u.left.same(u.right) and (u.instance is not None) == rule.is_equation for u in unions)
     if options.get("assume_finite"):
         values.promised |= {name: result.graph.term_of[x].eclass.range for name, x in function.inputs.items()}
     for union in unions:
@@ -109,7 +116,7 @@ def test_case(case, request):
 
 @pytest.mark.parametrize("name", builtin_rules())
 def test_rule_has_both_kinds_of_case(name):
-    assert {case.fires for case in CASES if case.rule == name} == {True, False}
+    assert {case.verb for case in CASES if case.rule == name} >= {"fires", "declines"}
 
 
 @pytest.mark.parametrize("name", builtin_rules())

@@ -1,0 +1,1 @@
+"""What an optimization did and why: the record, and its JSON, text and HTML."""

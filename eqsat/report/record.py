@@ -1,0 +1,127 @@
+"""What an optimization did, and why."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT = "eqsat-report"
+VERSION = 1
+ORIGINAL, CLEAN_UP = "original", "clean-up"
+
+
+@dataclass(frozen=True)
+class Figures:
+    """A program's size and price. Kernels that only reshape are not counted."""
+
+    operators: int
+    kernels: int
+    traffic: int  # bytes
+    modelled_ns: float  # by the roofline model
+    cost: float  # by the cost model that was used
+    operator_counts: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class RuleUse:
+    name: str
+    count: int
+    exact: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Duplicate:
+    """A value that several kernels compute, instead of reading it."""
+
+    function: str
+    operator: str
+    type: str
+    copies: int
+    bytes_saved: int  # against storing it once and reading it in each of them
+
+
+@dataclass(frozen=True)
+class KernelSummary:
+    function: str
+    operators: tuple[str, ...]
+    type: str
+    traffic: int
+    cost: float
+
+
+@dataclass(frozen=True)
+class Search:
+    """How the search went in one function."""
+
+    function: str
+    stopped: str  # "saturated", or the budget that ran out: "nodes", "iterations" or "time"
+    growth: tuple[int, ...]  # e-graph nodes before the first iteration, and after each
+    classes: int
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What became of a rule at one place."""
+
+    rule: str
+    function: str
+    place: str
+    outcome: str  # "used", "lost", "declined", "held back" or "no match"
+    reason: str
+    count: int = 1  # of places that read the same
+    extra_cost: float | None = (
+        None  # where it lost: of the cheapest program that has no other form of the value
+    )
+
+
+@dataclass(frozen=True)
+class Latency:
+    name: str  # "original", "clean-up", or an extraction's
+    median_ns: float
+    speedup: float  # over the original, with its 95% confidence interval
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What `measure` found in ONNX Runtime."""
+
+    threads: int
+    chosen: str
+    faster: bool  # whether the chosen candidate beats the original beyond noise
+    noise: float  # the largest relative difference that the A/A control cannot rule out
+    candidates: tuple[Latency, ...]
+
+
+@dataclass(frozen=True)
+class Report:
+    cost_model: str
+    before: Figures  # the input as the user's requirements leave it, grouped with nothing recomputed
+    after: Figures
+    gap: float | None  # (cost - bound) / cost, for the LP's bound over the candidate kernels
+    rules: tuple[RuleUse, ...]  # those behind the chosen program
+    duplicates: tuple[Duplicate, ...]
+    kernels: tuple[KernelSummary, ...]  # costliest first
+    promises: Mapping[str, Any]
+    warnings: tuple[str, ...]
+    searches: tuple[Search, ...]
+    seconds: Mapping[str, float] = field(compare=False)  # by phase
+    measured: Measured | None = field(default=None, compare=False)
+    why: tuple[Trace, ...] = ()  # for the rules that were asked about
+
+    @property
+    def budget_exhausted(self) -> str | None:
+        """The budget that ran out, if one did; the result is then the best found so far."""
+        return next((search.stopped for search in self.searches if search.stopped != "saturated"), None)
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = dataclasses.asdict(self)
+        return {"format": FORMAT, "version": VERSION, "budget_exhausted": self.budget_exhausted, **fields}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n"

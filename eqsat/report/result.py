@@ -1,0 +1,119 @@
+"""The result of an optimization, and the making of its report."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from eqsat.cost.protocol import CostModel, kernels_of
+from eqsat.options import Options
+from eqsat.report import figures
+from eqsat.report.page import result_html
+from eqsat.report.record import Report, RuleUse, Search
+from eqsat.report.traces import traces
+from eqsat.search.choose import Chosen, Explored
+from eqsat.search.run import Run
+from lowering.egraph.graph import SHARE
+from lowering.formats import onnx
+from lowering.ir.program import Program
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+@dataclass(frozen=True)
+class Result:
+    program: Program
+    report: Report
+    before: Program = field(repr=False)  # the input as the requirements leave it, with kernels
+
+    def to_onnx(self) -> ModelProto:
+        """The program as an ONNX model, with all of its weights in memory."""
+        return onnx.to_model(self.program)
+
+    def _repr_html_(self) -> str:
+        return result_html(self.report, self.before, self.program)
+
+
+def result_of(
+    model: CostModel,
+    explored: Mapping[str, Explored],
+    chosen: Mapping[str, Chosen],
+    run: Run,
+) -> Result:
+    program = run.program
+    functions = tuple(chosen[f.name].built.function if f.name in chosen else f for f in program.functions)
+    with run.phase("report"):
+        report = _report(model, explored, chosen, run)
+    promised = {name: json.dumps(value) for name, value in report.promises.items()}
+    before = tuple(chosen[f.name].before if f.name in chosen else f for f in program.functions)
+    return Result(
+        onnx.with_promises(replace(program, functions=functions), promised),
+        replace(report, seconds=dict(run.seconds)),
+        replace(program, functions=before),
+    )
+
+
+def promises(options: Options) -> dict[str, Any]:
+    made: dict[str, Any] = {"assume_finite": True} if options.assume_finite else {}
+    if options.input_ranges:
+        made["input_ranges"] = {
+            name: list(map(_plain, bounds)) for name, bounds in options.input_ranges.items()
+        }
+    return made
+
+
+def _plain(bound: Any) -> int | float | str:
+    """A number as JSON can hold it."""
+    return str(float(bound)) if math.isinf(bound) else int(bound) if bound == int(bound) else float(bound)
+
+
+def _rule_use(name: str, count: int, options: Options) -> RuleUse:
+    if name == SHARE:
+        return RuleUse(name, count, True, "Equal operators on equal operands are computed once.")
+    rule = options.known_rules()[name]
+    return RuleUse(name, count, rule.exact, rule.reason)
+
+
+def _search(function: str, explored: Explored, chosen: Chosen) -> Search:
+    if explored.saturation is None or explored.snapshot is None:
+        return Search(function, "time", (len(explored.function.nodes),), len(explored.written.values))
+    stopped = "time" if chosen.timed_out else explored.saturation.stopped
+    return Search(function, stopped, tuple(explored.saturation.growth), len(explored.snapshot.values))
+
+
+def _report(
+    model: CostModel, explored: Mapping[str, Explored], chosen: Mapping[str, Chosen], run: Run
+) -> Report:
+    before = [kernel for each in chosen.values() for kernel in kernels_of(each.before, run.view)]
+    kernels = {name: kernels_of(each.built.function, run.view) for name, each in chosen.items()}
+    after = figures.figures_of([kernel for each in kernels.values() for kernel in each], model)
+    bounds = [each.bound for each in chosen.values() if each.bound is not None]
+    gap = max(1 - math.fsum(bounds) / after.cost, 0.0) if after.cost else 0.0
+    used: Counter[str] = sum((each.rules for each in chosen.values()), Counter())
+    summaries = [
+        summary for name, each in kernels.items() for summary in figures.summaries(name, each, model)
+    ]
+    return Report(
+        cost_model=model.name,
+        before=figures.figures_of(before, model),
+        after=after,
+        gap=round(gap, 9) if len(bounds) == len(chosen) else None,
+        rules=tuple(
+            _rule_use(name, count, run.options)
+            for name, count in sorted(used.items(), key=lambda r: (-r[1], r[0]))
+        ),
+        duplicates=tuple(
+            d for name, each in chosen.items() for d in figures.duplicates(each.built, kernels[name])
+        ),
+        kernels=tuple(sorted(summaries, key=lambda summary: -summary.cost)),
+        promises=promises(run.options),
+        warnings=tuple(run.warnings),
+        searches=tuple(_search(name, each, chosen[name]) for name, each in explored.items()),
+        seconds={},
+        why=tuple(traces(explored, chosen, model, run)),
+    )

@@ -1,0 +1,91 @@
+"""The schedule of the built-in rules."""
+
+from __future__ import annotations
+
+import math
+
+from eqsat.search import hints
+from eqsat.search.schedule import Phase, Policy
+
+_GROUPINGS = 6  # of a chain of constants
+_WEIGHTINGS = 3  # each is a copy of the weights if it is picked
+
+
+def _exploring(
+    forms: float = 8, generations: float = math.inf, hint: hints.Hint | None = None, depth: float = math.inf
+) -> Policy:
+    return Policy(Phase.EXPLORE, forms, generations, depth, gated=True, hint=hint)
+
+
+def _spelling(hint: hints.Hint, forms: int = 4) -> Policy:
+    return Policy(Phase.SPELL, forms, generations=1, hint=hint)
+
+
+_RULES_BY_POLICY: dict[Policy, str] = {
+    Policy(Phase.NORMALIZE): """
+        drop_zero drop_float_zero drop_one cancel_negations drop_rounding_of_whole drop_abs_of_positive
+        drop_decided_select share_commuted bias_add_as_add subtract_as_add divide_as_multiply square_as_multiply
+        reciprocal_root drop_cast_to_same_dtype concretize_cast_like collapse_lossless_cast
+        collapse_cast_through_integer collapse_wrapping_casts truncate_once drop_clip_within_range merge_clips
+        clip_as_relu drop_extreme_within_range extreme_as_clip extreme_with_zero_as_clip fold_constants
+        fold_known_value fold_static_shape concretize_full_like use_scalar_for_fill broadcast_implicitly
+        canonical_transform transform_as_reshape stored_statistic batch_norm_as_scale_and_shift
+        drop_inference_dropout pad_into_conv pad_into_quantized_conv pad_into_average_pool
+        lowest_pad_into_max_pool index_without_dequantize canonical_reshape compose_reshapes
+        drop_move_that_keeps_size drop_whole_slice drop_empty_pad drop_reduction_of_one
+        concretize_broadcast_to_like concretize_slice_like split_as_slice field_of_tuple compose_slices
+        slice_of_concatenate recognize_hard_swish recognize_sigmoid absorb_gamma absorb_beta
+    """,
+    Policy(
+        Phase.NORMALIZE, forms=2
+    ): "recognize_shifted_ramp recognize_hard_sigmoid recognize_gelu recognize_norm",
+    Policy(Phase.NORMALIZE, forms=2 * hints.MAX_LAYOUTS): "compose_transforms",
+    # Casts, clips and quantization
+    _exploring(forms=16): """
+        move_before_cast join_before_cast cast_before_move pad_before_cast cast_before_pad clip_before_cast
+        cast_before_clip select_before_cast extreme_before_cast cast_before_select clip_before_move
+        move_before_dequantize quantize_before_move select_before_dequantize
+    """,
+    Policy(forms=1, generations=1, hint=hints.stores_narrower(zero_sign=True)): "narrow narrow_constant",
+    Policy(forms=1, generations=1, hint=hints.stores_narrower(zero_sign=False)): "narrow_whole_floats",
+    # Layouts
+    _exploring(
+        hints.MAX_LAYOUTS, hint=hints.moves_data, depth=1
+    ): "sink_transform sink_transform_through_sum",
+    _exploring(hints.MAX_LAYOUTS, hint=hints.moves_data, depth=0): "sink_transform_through_squeeze",
+    _exploring(hint=hints.few_layouts, depth=2): "hoist_transform hoist_transform_through_sum",
+    _exploring(2, hint=hints.moves_data, depth=1): "compute_before_reshape",
+    _exploring(): "prelu_as_select",
+    # Scales and shifts
+    _exploring(_GROUPINGS, hint=hints.reaches_furthest): """
+        combine_integer_constants combine_shifts combine_scales scale_before_shift
+    """,
+    _exploring(_WEIGHTINGS, hint=hints.scales): "fold_scale_after_weights fold_scale_after_bias",
+    _exploring(_WEIGHTINGS, hint=hints.is_last_scale): "fold_scale_before_weights",
+    _exploring(_WEIGHTINGS, hint=hints.shift_cannot_fold): "fold_scale_past_shift",
+    _exploring(_WEIGHTINGS): "fold_shift_before_weights",
+    _exploring(2): "scale_before_activation",
+    _exploring(2): "scale_after_activation",
+    _exploring(2, hint=hints.both_paths_have_weights): "scale_both_paths",
+    _exploring(2): "scale_after_gate center_before_scaling",
+    _exploring(2, hint=hints.gate_is_small): "factor_gated_sum",
+    # Other ways to the same value
+    Policy(forms=2): "decompose_norm decompose_batch_norm",
+    _exploring(hint=hints.selection_shrinks): """
+        select_before_rising select_before_shift select_before_valley select_before_spelled_gelu
+    """,
+    Policy(forms=2, generations=1): "merge_siblings",
+    Policy(forms=1): "tabulate extend_table",
+    # A runtime's kernels
+    _spelling(hints.has_window_and_few_filters): "conv1d_as_conv2d",
+    _spelling(hints.leaves_lanes_idle): "split_window",
+    _spelling(hints.leaves_lanes_idle, 2): "pack_columns",
+    _spelling(hints.joins_a_few, 1): "split_conv_of_concatenate",
+    _spelling(hints.lies_between_convolutions, 2): "affine_as_depthwise",
+    _spelling(hints.is_lone_scale_or_shift, 1): "scale_or_shift_as_depthwise",
+    _spelling(hints.activates_a_sum): "activation_in_depthwise",
+    _spelling(hints.sums_long_runs): "sum_as_product",
+    _spelling(hints.broadcasts_in_short_runs): "widen_constant",
+}
+
+POLICIES = {name: policy for policy, names in _RULES_BY_POLICY.items() for name in names.split()}

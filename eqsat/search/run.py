@@ -1,0 +1,47 @@
+"""What the functions of one optimization share: the options, the target, the clock, and what there is to tell."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from eqsat.options import KINDS, Options
+from eqsat.targets import Target, target_of
+from lowering.deadline import Deadline
+from lowering.egraph.snapshot import Viewpoint
+from lowering.ir.program import Program
+
+
+@dataclass
+class Run:
+    program: Program
+    options: Options
+    progress: Callable[[str], None] = lambda message: None
+    started: float = field(default_factory=time.monotonic)
+    reserved: float = 0.0  # seconds of the time limit that reporting and writing the result will take
+    seconds: dict[str, float] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    @cached_property
+    def target(self) -> Target:
+        return target_of(self.program)
+
+    @cached_property
+    def view(self) -> Viewpoint:
+        kinds = {name: KINDS[kind] for name, kind in self.options.op_kinds.items()}
+        return Viewpoint(getattr(self.program.origin, "typical_sizes", {}), kinds)
+
+    @property
+    def deadline(self) -> Deadline:
+        return Deadline(self.started + self.options.time_limit - self.reserved)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            self.seconds[name] = self.seconds.get(name, 0.0) + time.monotonic() - start

@@ -1,0 +1,186 @@
+"""The scheduler: which of the true rewrites are worth adding, and when. No rule controls the search itself."""
+
+from __future__ import annotations
+
+import enum
+import math
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from eqsat.rules.language import Rule
+from lowering.egraph.engine import Match
+from lowering.egraph.snapshot import Viewpoint
+from lowering.egraph.terms import EClass, Term
+from lowering.ir.expr import Expr
+from lowering.ir.operator import Kind, Trait
+from lowering.ir.types import byte_size, elements
+from lowering.sizing import typical
+
+MUCH_WORSE = 3  # times the work of the nodes that a form replaces
+LEAST_FIRINGS = (
+    1000  # that a rule may make in one iteration before it is banned; one more for each input node
+)
+BAN = 2  # iterations; like the number of firings, it doubles with each ban
+_TRIFLE = 4096  # steps or bytes, about what starting a kernel costs
+
+
+class Phase(enum.IntEnum):
+    """A phase starts when the rules before it have nothing left to do. They go on running beside it."""
+
+    NORMALIZE = enum.auto()  # towards one form, which is never worse
+    EXPLORE = enum.auto()  # other forms, which may or may not pay
+    SPELL = enum.auto()  # forms that pay only by a target's kernels
+
+
+class HeldBack(Exception):
+    """The schedule does not want a rewrite, true though it may be. The argument says why."""
+
+
+def worthwhile(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise HeldBack(otherwise)
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """How some rules are scheduled. Rules that share one share its limits."""
+
+    phase: Phase = Phase.EXPLORE
+    forms: float = math.inf  # that they may add to one class
+    generations: float = math.inf  # how often they may feed on values that they brought about
+    depth: float = math.inf  # how many kinds of exploring may have brought about a value that they work on
+    gated: bool = False  # whether a form must not be much more work than the best of its class
+    hint: Callable[[Mapping[str, Term]], None] | None = None  # raises HeldBack for a match that cannot pay
+
+
+class Work(NamedTuple):
+    steps: float = 0
+    bytes: float = 0
+
+
+NO_WORK = Work()
+
+
+@dataclass(frozen=True, slots=True)
+class _Origin:
+    policy: Policy | None = None  # of the rule that added the term to an older class
+    lineage: tuple[Policy, ...] = ()  # of the exploring that brought its class about
+    excess: Work = NO_WORK  # over the oldest form of its class
+
+
+_FIRST = _Origin()
+_UNLISTED = Policy()
+
+
+class Scheduler:
+    """One for each saturation. A rule without a policy explores, under no limit but its budget of firings."""
+
+    def __init__(self, policies: Mapping[str, Policy] | None = None, view: Viewpoint | None = None) -> None:
+        self._policies, self._sizes = policies or {}, view.sizes if view else {}
+        self._phase = Phase.NORMALIZE
+        self._queued: defaultdict[Rule, set[Match]] = defaultdict(set)
+        self._iteration = 0
+        self._limit = LEAST_FIRINGS
+        self._bans: Counter[Rule] = Counter()
+        self._banned_until: dict[Rule, int] = {}
+        self._firings: Counter[Rule] = Counter()  # in this iteration
+        self._added: Counter[tuple[Policy, EClass]] = Counter()  # likewise
+        self._origins: dict[Term, _Origin] = {}
+        self._work: dict[object, Work] = {}
+
+    def policy(self, rule: Rule) -> Policy:
+        return self._policies.get(rule.name, _UNLISTED)
+
+    def start(self, input_nodes: int) -> None:
+        self._limit += input_nodes
+
+    def offer(self, rule: Rule, match: Match) -> None:
+        self._queued[rule].add(match)
+
+    def due(self) -> list[Match]:
+        """The matches of the next iteration. They are sorted, since egglog's versions order rows differently."""
+        self._iteration += 1
+        self._firings.clear()
+        self._added.clear()
+        while self._queued:
+            started = [rule for rule in self._queued if self.policy(rule).phase <= self._phase]
+            if ready := [rule for rule in started if self._banned_until.get(rule, 0) < self._iteration]:
+                return sorted(match for rule in ready for match in self._queued.pop(rule))
+            if started:
+                self._banned_until.clear()  # there is nothing else to wait for
+            else:
+                self._phase = Phase(self._phase + 1)
+        return []
+
+    def postponed(self, rule: Rule, match: Match) -> bool:
+        """Whether the rule has used up its budget, as in egg's back-off. The match then waits for the ban's end."""
+        if self._firings[rule] >= self._limit << self._bans[rule]:
+            self._banned_until[rule] = self._iteration + (BAN << self._bans[rule])
+            self._bans[rule] += 1
+        if banned := self._banned_until.get(rule, 0) >= self._iteration:
+            self.offer(rule, match)
+        return banned
+
+    def expect_promising(self, rule: Rule, bound: Mapping[str, Term]) -> None:
+        """Before the rule runs."""
+        policy = self.policy(rule)
+        if policy.generations < math.inf:
+            bred = self._lineage(bound["root"]).count(policy)
+            worthwhile(bred < policy.generations, "the value comes from this rule")
+        if policy.depth < math.inf:
+            worthwhile(
+                len(set(self._lineage(bound["root"]))) <= policy.depth, "the value is far from the input"
+            )
+        if policy.hint is not None:
+            policy.hint(bound)
+
+    def admitted(self, rule: Rule, matched: Sequence[Term], missing: Sequence[Expr]) -> Work:
+        """For a form that needs new nodes: its work, less that of its class's oldest form. It may be held back."""
+        policy, root = self.policy(rule), matched[0]
+        origins = [self._origins.get(term, _FIRST) for term in root.eclass.members]
+        forms = sum(origin.policy is policy for origin in origins) + self._added[policy, root.eclass]
+        worthwhile(forms < policy.forms, "the value has enough such forms")
+        inherited = Work(
+            *map(sum, zip(*(self._origins.get(x, _FIRST).excess for x in set(matched)), strict=True))
+        )
+        if not policy.gated:
+            return inherited
+        old, new = self._total(set(matched)), self._total(missing)
+        excess = Work(*map(operator.add, inherited, map(operator.sub, new, old)))
+        least = map(min, zip(NO_WORK, *(origin.excess for origin in origins), strict=True))
+        room = (best + (MUCH_WORSE - 1) * before + _TRIFLE for best, before in zip(least, old, strict=True))
+        worthwhile(any(map(operator.le, (*new, *excess), (*old, *room))), "the form is much more work")
+        return excess
+
+    def fired(self, rule: Rule, root: Term, made: Iterable[Term], result: Term, excess: Work) -> None:
+        """`made` has the terms that the firing added."""
+        policy, lineage = self.policy(rule), self._lineage(root)
+        self._firings[rule] += 1
+        self._added[policy, root.eclass] += 1
+        counts = policy.phase > Phase.NORMALIZE and (policy.generations < math.inf or policy not in lineage)
+        # A value that exists only for the sake of a form bears that form's excess.
+        debt = Work(*(max(each, 0) for each in excess))
+        inner = _Origin(None, (*lineage, policy) if counts else lineage, debt)
+        for term in made:
+            self._origins[term] = _Origin(policy, lineage, excess) if term is result else inner
+
+    def _lineage(self, term: Term) -> tuple[Policy, ...]:
+        return self._origins.get(term.eclass.members[0], _FIRST).lineage
+
+    def _total(self, nodes: Iterable[Expr]) -> Work:
+        each = [self._work_of(node) for node in nodes]
+        return Work(sum([work.steps for work in each]), sum([work.bytes for work in each]))
+
+    def _work_of(self, node: Expr) -> Work:
+        op = node.op
+        if op.kind is Kind.FREE or Trait.RESHAPES in op.traits:
+            return NO_WORK
+        key = (op, node.attrs, *[x.type for x in node.operands])
+        if key not in self._work:
+            types = [typical(x.type, self._sizes) for x in (node, *node.operands)]
+            steps = op.work(node.attrs, *types) if callable(op.work) else op.work
+            self._work[key] = Work(sum(steps.values()) * elements(types[0]), sum(map(byte_size, types)))
+        return self._work[key]

@@ -1,0 +1,85 @@
+"""The kernels that ONNX Runtime runs for a fixed program."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from eqsat.targets.onnxruntime.fusions import steps_ending_in
+from eqsat.targets.onnxruntime.prices import reorder_time, step_time
+from eqsat.targets.onnxruntime.rates import Rates
+from eqsat.targets.onnxruntime.steps import FROM_CHANNELS_LAST, TO_CHANNELS_LAST, Blocking, Step, is_transpose
+from lowering.egraph.snapshot import Node, Snapshot, Value
+
+
+class Prediction:
+    """Everything about a value follows from what comes before it, and is worked out when first asked for."""
+
+    def __init__(self, rates: Rates) -> None:
+        self.rates = rates
+        self.blocked: set[Value] = set()
+        self._steps: dict[Value, Step] = {}  # the longest that can end in each value
+        self._added: dict[Value, float] = {}  # the time that its node adds to that step
+
+    def steps(self, snapshot: Snapshot) -> list[Step]:
+        """Each after those whose results it reads."""
+        self._settle(snapshot.root)
+        needed, steps = {snapshot.root}, []
+        for value in reversed(snapshot.values):
+            if value in needed and value in self._steps:
+                steps.append(self._steps[value])
+                needed.update(x for part in steps[-1].parts for x in part.operands)
+                needed.difference_update(part.value for part in steps[-1].parts)
+        return steps[::-1]
+
+    def time(self, nodes: Sequence[Node]) -> float:
+        self._settle(nodes[-1].value)
+        return max(sum(self._added.get(node.value, 0.0) for node in nodes), 0.0)
+
+    def reorders(self, step: Step) -> list[Value]:
+        """The inputs that are not in the layout in which the step reads them."""
+        if step.output not in self.blocked:
+            return [x for x in step.inputs if x in self.blocked]
+        x = step.data
+        return [x] if x and (x in self.blocked) == (step.blocking is Blocking.FROM_PLAIN) else []
+
+    def _settle(self, root: Value) -> None:
+        pending, entered = [root], set()
+        while pending:
+            value = pending[-1]
+            if value in self._steps or value.source is not None:
+                pending.pop()
+            elif value in entered:
+                self._decide(pending.pop())
+            else:
+                entered.add(value)
+                pending += [x for x in value.nodes[0].operands if x not in entered]
+
+    def _decide(self, value: Value) -> None:
+        possible = filter(self._is_possible, steps_ending_in(value.nodes[0], self.rates.block))
+        step = self._steps[value] = max(possible, key=lambda step: len(step.parts))
+        follows = step.blocking is Blocking.FOLLOWS and self.blocked.issuperset(step.inputs)
+        if follows or step.data is not None:
+            self.blocked.add(value)
+        inner = sum(self._added.get(part.value, 0.0) for part in step.parts[:-1])
+        self._added[value] = self._time(step) - inner
+
+    def _time(self, step: Step) -> float:
+        """One reorder serves all who need it, so each reader of a value is charged its share."""
+        readers = _readers(step)
+        reorders = self.reorders(step)
+        time = sum(reorder_time(x, self.rates) * readers[x] / max(x.uses, 1) for x in reorders)
+        if reorders and is_transpose(step.parts[-1], TO_CHANNELS_LAST):
+            return time
+        if (x := step.data) in reorders and x and x.uses == 1 and x.nodes and x not in self.blocked:
+            time -= self._added[x] if is_transpose(x.nodes[0], FROM_CHANNELS_LAST) else 0
+        return time + step_time(step, self.rates)
+
+    def _is_possible(self, step: Step) -> bool:
+        readers = _readers(step)
+        private = all(part.value.uses == readers[part.value] for part in step.parts[:-1])
+        return private and (step.summand is None or step.summand in self.blocked)
+
+
+def _readers(step: Step) -> Counter[Value]:
+    return Counter(x for part in step.parts for x in set(part.operands))

@@ -1,0 +1,58 @@
+"""Random ONNX models against ONNX Runtime.
+
+The long mode is `pytest tests/formats/onnx/test_random_graphs.py --programs 20000`.
+"""
+
+import itertools
+import re
+
+import numpy as np
+import onnx.printer
+from isolated import outcomes
+from random_graphs import random_model
+
+import eqsat
+
+_USUAL = 150  # the default of --programs, of which a quick run takes a sixth
+
+
+def pytest_generate_tests(metafunc):
+    first, count = metafunc.config.getoption("--first-seed"), metafunc.config.getoption("--programs")
+    metafunc.parametrize("seed", range(first, first + (count if count > _USUAL else count // 6)))
+
+
+def runnable(seed):
+    """A model that the runtime loads, with the inputs on which it runs and their results."""
+    for attempt in itertools.count():
+        model, feeds, options = random_model(seed + attempt * 10**7)
+        runs = [run for run in zip(feeds, outcomes(model, feeds), strict=True) if not isinstance(run[1], str)]
+        if runs:
+            return model, runs, options
+
+
+def fault(expected, actual):
+    if isinstance(actual, str):
+        return actual
+    for position, (want, got) in enumerate(zip(expected, actual, strict=True)):
+        if (want.dtype, want.shape) != (got.dtype, got.shape):
+            return f"output {position} is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
+        slack = 1e-4 * np.abs(want[np.isfinite(want)]).max(initial=1) if want.dtype.kind == "f" else 0
+        if not np.allclose(got, want, rtol=0, atol=slack):
+            return f"output {position} is {got.ravel()[:8]}, not {want.ravel()[:8]}"
+    return None
+
+
+def test_random_graph(seed):
+    model, runs, options = runnable(seed)
+    try:
+        result = eqsat.optimize(model, **options).to_onnx()
+    except eqsat.EqsatError as error:
+        assert options["opset"] and re.search("cannot raise the opset|not load with this opset", str(error))
+        result = eqsat.optimize(model, **options | {"opset": None}).to_onnx()
+    assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
+    for (feed, expected), actual in zip(runs, outcomes(result, [feed for feed, _ in runs]), strict=True):
+        if found := fault(expected, actual):
+            shapes = {name: array.shape for name, array in feed.items()}
+            raise AssertionError(
+                "\n".join([found, f"{shapes} {options}", *map(onnx.printer.to_text, (model, result))])
+            )
