@@ -212,6 +212,8 @@ def _log_softmax(attrs: Attrs, x: Array) -> Any:
 
 def _least_logarithm(node: Expr, x: Range) -> float:
     """Of a softmax's results, with room for the rounding of the difference and of the sum."""
+    if x.magnitude == math.inf:
+        return -math.inf
     count = node.shape[node.attrs["axis"]]
     count = max(count, 1) if isinstance(count, int) else pointwise_ranges.MAX_SIZE
     error = dtypes.epsilon(node.dtype) * 8
@@ -221,13 +223,13 @@ def _least_logarithm(node: Expr, x: Range) -> float:
 
 def _softmax_range(node: Expr, x: Range) -> Range:
     """Runtimes give 0 for results that are near the least that the dtype holds."""
-    least = math.exp(_least_logarithm(node, x)) if x.finite else 0
-    low = least if least > math.sqrt(dtypes.smallest_normal(node.dtype)) else 0
+    least = math.exp(_least_logarithm(node, x))
+    low = least if least > 1000 * dtypes.smallest_normal(node.dtype) else 0
     return ranges.between(low, 1 + pointwise_ranges.library_error(node.dtype), node.dtype, nan=not x.finite)
 
 
 def _log_softmax_range(node: Expr, x: Range) -> Range:
-    low = _least_logarithm(node, x) * (1 + 8 * dtypes.epsilon(node.dtype)) if x.finite else -math.inf
+    low = _least_logarithm(node, x) * (1 + 8 * dtypes.epsilon(node.dtype))
     return ranges.between(low, pointwise_ranges.library_error(node.dtype), node.dtype, nan=not x.finite)
 
 

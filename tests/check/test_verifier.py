@@ -114,7 +114,7 @@ def test_a_careless_recogniser_fails_on_a_near_miss(name, module, helper, carele
 
 
 def spelled_softmax(rng):
-    raised = ops.exp(ops.clip(eqsat.var("x", (17, 9)), -5, 5))
+    raised = ops.exp(ops.clip(eqsat.var("x", (17, 9)), -60, 50))
     return raised / ops.sum(raised, 1, keepdims=True)
 
 
@@ -123,7 +123,7 @@ def test_a_users_recogniser_needs_each_of_its_guards(forgotten):
     @rule("divide(exp(x), total := (sum | mean)(exp(y)))", exact=False, examples=[spelled_softmax])
     def recognize_softmax(x, y, total):
         require(x.rank == 2 and x.shape == y.shape, "not two matrices")
-        require(x.dtype == "float32" and x.range.within(-9, 9), "the exponential can overflow")
+        require(x.dtype == "float32" and x.range.within(-60, 60), "the exponential can overflow")
         guards = {
             "operator": total.op is records.sum_,
             "operand": x.same(y),
