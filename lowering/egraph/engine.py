@@ -135,7 +135,8 @@ class Engine:
             self._declare_patterns()
         self._commands += ["(run facts 1) (run equations 1) (run load 1)", "(run search 1)" * search]
         self._commands += [f"(print-function {table} {2**31})" for table in self._outputs]
-        outputs = self._egglog.run_program(*self._egglog.parse_program("\n".join(self._commands)))
+        # Apart, since the bindings give every node of a parsed program its own copy of the whole text.
+        outputs = self._egglog.run_program(*chain(*map(self._egglog.parse_program, self._commands)))
         self._commands.clear()
         grown, *matches = (
             [tuple(map(int, row.split())) for row in _ROW.findall(str(output))]
