@@ -124,7 +124,7 @@ def optimize(program: Any, **options: Any) -> Result:
 def optimize_program(run: Run) -> Result:
     options = run.options
     model = targets.cost_model(options.cost_model, run.program, options.profile, options.threads)
-    if options.threads > 1 and not options.measure and not model.knows_threads:
+    if (options.threads or 1) > 1 and not options.measure and not model.knows_threads:
         raise EqsatError(
             f"threads applies only with measure, since the cost model {model.name} is for one thread"
         )
@@ -167,7 +167,7 @@ def compare(
     *,
     cost_models: Any = None,
     measure: bool = False,
-    threads: int = 1,
+    threads: int | None = None,
     inputs: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Comparison:

@@ -47,7 +47,7 @@ class Options:
     max_growth: float | None = None
     why: Collection[str] = ()
     measure: bool = False
-    threads: int = 1
+    threads: int | None = None
 
     def known_rules(self) -> dict[str, Rule]:
         return builtin_rules() | {rule.name: rule for rule in self.rules}
@@ -92,7 +92,7 @@ def _expect_known(what: str, name: object, known: Collection[str]) -> None:
 
 
 def _check(options: Options) -> None:
-    if not isinstance(options.threads, int) or options.threads < 1:
+    if options.threads is not None and (not isinstance(options.threads, int) or options.threads < 1):
         raise EqsatError(f"threads must be an integer from 1 up, not {options.threads!r}")
     _expect_known("mode", options.mode, MODES)
     _expect_known("extractor", options.extractor, EXTRACTORS)

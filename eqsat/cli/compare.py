@@ -33,7 +33,12 @@ def compare(
     measure: Annotated[
         bool, typer.Option("--measure", help="Time each plan: natively, or in ONNX Runtime for ONNX.")
     ] = False,
-    threads: Annotated[int, typer.Option(metavar="N", help="Measure on this many threads.")] = 1,
+    threads: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Plan for this many threads, and measure on them. Default: measure on one."
+        ),
+    ] = None,
     inputs: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Measure on these inputs.")] = None,
     output: Annotated[
         list[Path] | None,

@@ -97,7 +97,8 @@ FLAGS = (
     ),
     Flag("why", _MANY, "Say where this rule matched, and what became of each match.", "RULE", _names),
     Flag("measure", bool, "ONNX: time a few extractions in ONNX Runtime, and keep the fastest."),
-    Flag("threads", int | None, "ONNX: the threads that the model will run on. Default: 1.", "N"),
+    Flag("threads", int | None, "ONNX: plan for exactly this many threads. Default: for any number.", "N"),
+    Flag("contrib_ops", bool, "ONNX: the result may use ONNX Runtime's com.microsoft operators."),
     Flag(
         "typical_shape",
         _MANY,

@@ -45,7 +45,9 @@ def measured_result(model: CostModel, explored: Mapping[str, Explored], run: Run
     name = fastest(times)
     chosen = _unchanged(choices[model.name]) if name == ORIGINAL else choices[name]
     result = result_of(models.get(name, model), explored, chosen, run)
-    return replace(result, report=replace(result.report, measured=_summary(times, name, run.options.threads)))
+    return replace(
+        result, report=replace(result.report, measured=_summary(times, name, run.options.threads or 1))
+    )
 
 
 def fastest(times: Measurement) -> str:
@@ -67,7 +69,7 @@ def _unchanged(chosen: Mapping[str, Chosen]) -> dict[str, Chosen]:
 
 
 def _timed(original: Program, candidates: Mapping[str, Program], run: Run) -> Measurement:
-    feed, threads = runnable_inputs(original, None, run.options.input_ranges), run.options.threads
+    feed, threads = runnable_inputs(original, None, run.options.input_ranges), run.options.threads or 1
     subjects = {
         name: _runner(each, feed, threads) for name, each in {ORIGINAL: original, **candidates}.items()
     }

@@ -37,7 +37,7 @@ def model_names(program: Program) -> list[str]:
     return [*MODELS, *(name for name, target in BY_MODEL.items() if target.prices(program))]
 
 
-def cost_model(model: object, program: Program, profile: object = None, threads: int = 1) -> CostModel:
+def cost_model(model: object, program: Program, profile: object = None, threads: int | None = 1) -> CostModel:
     """A model by its name, a user's own, or that of the program's target."""
     measured = read_profile(profile)
     model = target_of(program).model_name if model is None else model

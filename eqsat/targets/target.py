@@ -51,7 +51,8 @@ class Target:
         """Whether its cost model applies to the program."""
         return self.model_name is not None
 
-    def cost_model(self, profile: Profile, threads: int) -> CostModel:
+    def cost_model(self, profile: Profile, threads: int | None) -> CostModel:
+        """With no number of `threads`, it must choose what loses neither on one thread nor on several."""
         raise NotImplementedError
 
     def expect_installed(self) -> None:

@@ -35,7 +35,7 @@ INPUT = "input"
 def compare_program(
     run: Run, cost_models: Any = None, *, measure: bool = False, inputs: Mapping[str, Any] | None = None
 ) -> Comparison:
-    program, options, threads = run.program, run.options, run.options.threads
+    program, options, threads = run.program, run.options, run.options.threads or 1
     if inputs is not None and not (measure and isinstance(inputs, Mapping)):
         raise EqsatError("inputs are a dict from names to arrays, and are used only with measure")
     if measure:

@@ -32,7 +32,7 @@ class Native(Target):
         banned = _NOT_IN_RELAY if wanted else (*_NOT_IN_RELAY, ops.rms_norm)
         return lambda node: node.op not in banned
 
-    def cost_model(self, profile: Profile, threads: int) -> CostModel:
+    def cost_model(self, profile: Profile, threads: int | None) -> CostModel:
         return Roofline(Machine.of(profile))
 
     def expect_installed(self) -> None:

@@ -30,7 +30,7 @@ class OnnxRuntime(Target):
     def prices(self, program: Program) -> bool:
         return is_onnx(program)
 
-    def cost_model(self, profile: Profile, threads: int) -> CostModel:
+    def cost_model(self, profile: Profile, threads: int | None) -> CostModel:
         return OnnxRuntimeModel(profile.section(self.backend), threads)
 
     def compile(self, program: Program, function: str | None = None, threads: int | None = None) -> Compiled:

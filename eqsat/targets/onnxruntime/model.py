@@ -24,14 +24,19 @@ class OnnxRuntimeModel(Runtime):
     knows_threads = True
 
     def __init__(
-        self, profile_section: Mapping[str, Any] | None = None, threads: int = 1, *, doubt: float = DOUBT
+        self,
+        profile_section: Mapping[str, Any] | None = None,
+        threads: int | None = 1,
+        *,
+        doubt: float = DOUBT,
     ) -> None:
-        self.rates = Rates.of(profile_section, threads)
+        self.threads = threads
+        self.rates = Rates.of(profile_section, threads or 1)
         self.doubt = doubt
         self._prediction = Prediction(self.rates)
 
     def with_doubt(self, doubt: float) -> OnnxRuntimeModel:
-        return OnnxRuntimeModel(self.rates.section(), self.rates.threads, doubt=doubt)
+        return OnnxRuntimeModel(self.rates.section(), self.threads, doubt=doubt)
 
     def cost(self, kernel: Kernel) -> float:
         """Of a kernel in a fixed program, where the nodes before it decide its layout."""

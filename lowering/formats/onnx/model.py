@@ -84,7 +84,12 @@ def _read(
     folder = path and path.parent
     imports = graphs.opsets_of(model)
     opset = imports.get("", 1)
-    target = Target(opset if options.opset is None else options.opset, options.fold_limit, set(known.nonzero))
+    target = Target(
+        opset if options.opset is None else options.opset,
+        options.fold_limit,
+        set(known.nonzero),
+        options.contrib_ops,
+    )
     if target.opset != opset:
         raising.expect_opset(opset, target.opset)
     header = _header(model, options, folder)

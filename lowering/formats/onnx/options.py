@@ -22,6 +22,7 @@ class OnnxOptions:
     independent_dims: bool = False  # axes of the inputs may differ in size although they have one name
     fold_limit: int = FOLD_LIMIT  # bytes by which folding may grow a constant
     custom_op_library: str | Path | None = None  # loaded into ONNX Runtime to run the model
+    contrib_ops: bool = False  # whether rules may add ONNX Runtime's own operators, of `com.microsoft`
 
     def __post_init__(self) -> None:
         """Checks each value, and gives it one spelling, so that equal requests compare equal."""

@@ -27,6 +27,7 @@ class Target:
     fold_limit: int = FOLD_LIMIT
     # The factors of sizes that cannot be 0 on an input on which the source runs. The reader collects them.
     nonzero: set[Dim] = field(default_factory=set)
+    contrib_ops: bool = False  # whether rules may add operators of the domain `com.microsoft`
 
     def admits(self, node: Expr) -> bool:
         """Whether the node can be written in this opset, in dtypes that ONNX Runtime runs."""
