@@ -10,6 +10,7 @@ from lowering.ops import (
     movement,
     norms,
     passthrough,
+    pixel_shuffles,
     pointwise,
     pooling,
     quantized,
@@ -20,8 +21,8 @@ from lowering.ops import (
 )
 
 _FAMILIES = (
-    structure, pointwise, reshapes, movement, fills, reductions, convolutions, pooling, resizing, norms,
-    quantized, activations, passthrough,
+    structure, pointwise, reshapes, movement, fills, reductions, convolutions, pooling, resizing,
+    pixel_shuffles, norms, quantized, activations, passthrough,
 )  # fmt: skip
 
 # A trailing underscore keeps a record from hiding a built-in.

@@ -240,6 +240,16 @@ def _spatial(d: Draw) -> Expr:
     return d.op(d.x, **{name: value for name, value in attrs.items() if name in d.op.attributes})
 
 
+def _interpolation(d: Draw) -> Expr:
+    count = len(tuple(map(_fixed, d.x.shape[2:])))
+    attrs = {name: d.values.pick(each.options) for name, each in d.op.attributes.items() if each.options}
+    if d.op is ops.interpolate_like:
+        return d.op(d.x, d.operand(1, tuple(d.some((1, 3, 4, 8), count)), d.x.dtype), **attrs)
+    if d.values.chance(0.3):
+        return d.op(d.x, d.some((1, 3, 4, 8), count), **attrs)
+    return d.op(d.x, scale=d.some((0.5, 1, 1.5, 2, 2, 2, 3), count), **attrs)
+
+
 def _along_axis(d: Draw) -> Expr:
     """An operator whose further operands are vectors along `axis`."""
     assert d.op.arity is not None
@@ -291,6 +301,9 @@ _SAMPLERS: dict[Operator, Sampler] = {
     **dict.fromkeys((ops.quantize, ops.dequantize, ops.requantize), _conversion),
     **dict.fromkeys((ops.qnn_add, ops.qnn_subtract, ops.qnn_mul), _quantized_binary),
     **dict.fromkeys((ops.zeros, ops.ones), lambda d: d.op(_static(d), d.x.dtype)),
+    **dict.fromkeys((ops.interpolate, ops.interpolate_like), _interpolation),
+    ops.depth_to_space: lambda d: d.op(d.x, d.values.pick((1, 2, 2)), mode=d.values.pick(("DCR", "CRD"))),
+    ops.space_to_depth: lambda d: d.op(d.x, d.values.pick((1, 2, 2))),
     ops.qnn_conv2d: _conv,
     ops.cast: lambda d: ops.cast(d.x, d.values.dtype()),
     ops.cast_like: lambda d: ops.cast_like(d.x, d.operand(1, (2,), d.values.dtype())),

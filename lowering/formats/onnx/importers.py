@@ -11,6 +11,7 @@ from lowering import ops
 from lowering.errors import TypeCheckError, expect
 from lowering.formats.onnx import names
 from lowering.formats.onnx.reshapes import reshape_codes
+from lowering.formats.onnx.resizes import RESIZE_IMPORTERS
 from lowering.formats.onnx.shape_rules import expanded_shape, reshape_target
 from lowering.formats.onnx.spellings import starts_inside
 from lowering.formats.onnx.tensors import DTYPES, as_weight, read_tensor
@@ -196,13 +197,29 @@ def _for_rank(records: tuple[Operator, ...], x: Expr) -> Operator:
     return records[x.rank - 3]
 
 
+def _cropped(node: View, window: Any, strides: list[int], dilation: list[int]) -> list[int]:
+    """What a ConvTranspose cuts off at each end to reach a given size, or else its stride times its operand's."""
+    space, extra = node.x.shape[2:], node.get("output_padding", [0] * len(window))
+    spread = [extent * stride for extent, stride in zip(space, strides, strict=False)]
+    wanted = node.integers("output_shape") or spread
+    expect(len(space) == len(wanted) == len(extra) == len(window), "the lists differ in length")
+    totals = [
+        dims.fixed(spread[i] - strides[i] + (size - 1) * dilation[i] + 1 + extra[i] - wanted[i])
+        for i, size in enumerate(window)
+    ]
+    expect(all(total >= 0 and total % 2 == 0 for total in totals), "runtimes differ on this padding")
+    return [total // 2 for total in totals]
+
+
 def _window(node: View, window: Any) -> dict[str, Any]:
     ones = [1] * len(window)
     strides, dilation, mode = node.get("strides", ones), node.get("dilations", ones), node.get("auto_pad")
     padding = node.get("pads", [0] * 2 * len(window))
     expect(len(strides) == len(dilation) == len(window) == len(padding) / 2, "the lists differ in length")
     expect(mode in ("NOTSET", "") or not any(padding), "it has two paddings")
-    if mode not in ("NOTSET", "", "VALID"):
+    if node.proto.op_type == "ConvTranspose" and (mode.startswith("SAME") or node.get("output_shape")):
+        padding = _cropped(node, window, strides, dilation) * 2
+    elif mode not in ("NOTSET", "", "VALID"):
         expect(node.proto.op_type == "Conv" and dilation == ones, "runtimes differ on this padding")
         totals = []
         for extent, size, stride in zip(node.x.shape[2:], window, strides, strict=False):
@@ -282,6 +299,7 @@ IMPORTERS: dict[str, Importer] = {
     **{op_type: partial(_conv, records) for op_type, records in names.CONVOLUTIONS.items()},
     **{op_type: partial(_pool, records) for op_type, records in names.POOLS.items()},
     **{op_type: partial(_global_pool, records) for op_type, records in names.GLOBAL_POOLS.items()},
+    **RESIZE_IMPORTERS,
     "BatchNormalization": _batch_norm,
     "Cast": _cast,
     "CastLike": _cast,

@@ -12,11 +12,12 @@ from lowering.formats.onnx.layers import BIASED, LAYERS, with_bias
 from lowering.formats.onnx.options import FOLD_LIMIT
 from lowering.formats.onnx.origin import Source
 from lowering.formats.onnx.reshapes import RESHAPES, spelled_reshape
+from lowering.formats.onnx.resizes import RESIZES
 from lowering.formats.onnx.spellings import SPELLINGS
 from lowering.ir.dims import Dim
 from lowering.ir.expr import CONST, VAR, Expr
 
-_SPELLINGS = SPELLINGS | LAYERS
+_SPELLINGS = SPELLINGS | LAYERS | RESIZES
 STRUCTURAL = (VAR, CONST, ops.tuple_, ops.field)
 PASSED_THROUGH = (ops.opaque, ops.foreign)
 

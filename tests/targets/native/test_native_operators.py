@@ -142,6 +142,12 @@ CASES: dict[str, Callable[[], Any]] = {
     "resize crop": lambda: ops.resize1d(
         x(1, 2, 9), 7, (-0.3, 1.2), coordinate_transformation_mode="tf_crop_and_resize", extrapolation_value=5
     ),
+    "interpolate": lambda: ops.interpolate(x(1, 2, 5, 7), (9, 18), method="linear"),
+    "interpolate like": lambda: ops.interpolate_like(x(1, 2, 5), y(3, 8)),
+    "pixel shuffles": lambda: [
+        ops.depth_to_space(x(1, 8, 4, 6), 2, mode="CRD"),
+        ops.space_to_depth(x(1, 8, 4, 6), 2),
+    ],
     "upsampling": lambda: ops.upsampling(x(1, 2, 3, 11, dtype="int8"), 2, 2),
     "layer norm": lambda: [ops.layer_norm(x(3, 20, 20), *vectors(20, 2), axis) for axis in (1, 2)],
     "rms norm": lambda: ops.rms_norm(x(3, 40, dtype="bfloat16"), *vectors(40, 1, "bfloat16")),

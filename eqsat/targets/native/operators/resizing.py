@@ -9,13 +9,26 @@ import numpy as np
 
 from eqsat.targets.native.indices import Index, Position, computed
 from eqsat.targets.native.numerics import register_dtype
-from eqsat.targets.native.tensors import Element, Tensor, along, cast, mapped, replaced, to_logical, to_stored
+from eqsat.targets.native.tensors import (
+    Element,
+    Tensor,
+    along,
+    cast,
+    mapped,
+    replaced,
+    reshaped,
+    sizes,
+    to_logical,
+    to_stored,
+    transposed,
+)
 from eqsat.targets.native.values import Value, select
 from eqsat.targets.native.workspace import Workspace
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr
 from lowering.ops.common import layout_of
-from lowering.ops.resizing import resize_taps, source_coordinates, upsampling_as_resize
+from lowering.ops.pixel_shuffles import Shuffle, to_depth, to_space
+from lowering.ops.resizing import interpolation_taps, resize_taps, source_coordinates, upsampling_as_resize
 
 
 def _source(space: Workspace, indices: Array, extent: int) -> Callable[[Index], Index]:
@@ -61,7 +74,26 @@ def _resizing(as_resize: Callable[..., Mapping[str, Any]]) -> Callable[..., Elem
     return row
 
 
+def _interpolate(space: Workspace, node: Expr, x: Tensor, *like: Tensor) -> Element:
+    for axis, taps in enumerate(interpolation_taps(node.attrs, x.shape[2:], node.shape[2:]), 2):
+        x = _resampled(space, x, axis, taps)
+    return x
+
+
+def _shuffling(shuffle: Callable[..., Shuffle]) -> Callable[..., Element]:
+    def row(space: Workspace, node: Expr, x: Tensor) -> Element:
+        layout = layout_of(node.attrs, "layout", "NCHW")
+        x = to_logical(x, layout)
+        seen, order, shape = shuffle(node.attrs, x.shape)
+        return to_stored(reshaped(transposed(reshaped(x, sizes(seen)), order), sizes(shape)), layout)
+
+    return row
+
+
 ROWS: dict[str, Callable[..., Any]] = {
     **{f"image.resize{count}d": _resizing(lambda attrs, extents: attrs) for count in (1, 2, 3)},
     "nn.upsampling": _resizing(upsampling_as_resize),
+    **dict.fromkeys(("image.interpolate", "image.interpolate_like"), _interpolate),
+    "nn.depth_to_space": _shuffling(to_space),
+    "nn.space_to_depth": _shuffling(to_depth),
 }
