@@ -35,6 +35,8 @@ class Kernel:
     @property
     def only_reshapes(self) -> bool:
         """Such a kernel is a view of its operand."""
+        if Trait.RESHAPES not in self.nodes[-1].op.traits:  # as with most, which this tells quickly
+            return False
         return all(Trait.RESHAPES in node.op.traits and len(node.operands) == 1 for node in self.nodes)
 
     @property

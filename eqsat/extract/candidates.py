@@ -51,6 +51,7 @@ class Pool:
         for candidate in self.singles.values():
             self.add(candidate)
         self._built: dict[tuple[Node, Choice], Candidate | None] = {}
+        self._fusable: dict[tuple[Node, Value, Hashable], bool] = {}
         self._extendable: dict[Value, list[Candidate]] = {}
         self._estimate: dict[Value, Score] = {}  # of computing and storing a value
         self._charge: dict[Value, Score] = {}  # the share of that for a reader outside its component
@@ -96,6 +97,9 @@ class Pool:
 
     def _update(self, value: Value, stored: Container[Value]) -> bool:
         """Ranks the value's candidates anew, and says whether the kept ones changed."""
+        if not value.nodes:
+            self._estimate[value] = _FREE
+            return False
         scores = {each: self._score(each, stored) for node in value.nodes for each in self._ending_in(node)}
         found = sorted(scores, key=lambda candidate: (scores[candidate], candidate.tie))
         self._estimate[value] = _FREE if value.source is not None else scores[found[0]]
@@ -137,7 +141,7 @@ class Pool:
         options = [
             [sub for sub in self._extendable.get(x, ()) if self._extends(node, x, sub)] for x in operands
         ]
-        for choice in self._combinations(options):
+        for choice in self._combinations(options) if any(options) else ():
             if (candidate := self._build(node, operands, choice)) is not None:
                 yield candidate
 
@@ -145,7 +149,10 @@ class Pool:
         """Whether the node can take this candidate, as far as the candidate alone can tell."""
         if node.value in sub.body or node.value in sub.inputs:
             return False
-        return self.model.fuse(node, [sub.state if x is operand else None for x in node.operands]) is not None
+        if (key := (node, operand, sub.state)) not in self._fusable:
+            states = [sub.state if x is operand else None for x in node.operands]
+            self._fusable[key] = self.model.fuse(node, states) is not None
+        return self._fusable[key]
 
     def _combinations(self, options: list[list[Candidate]]) -> Iterator[Choice]:
         open_count = sum(map(bool, options))
@@ -197,10 +204,9 @@ class Pool:
     def _choose(self, members: list[Value], choice: Plan, stored: Container[Value]) -> None:
         """The best kernel for each value that reads only values chosen before it, so that there is no cycle."""
         here = self.component_of[members[0]]
-        ranked = sorted(
-            (kernel for value in members for kernel in self.kernels[value].values()),
-            key=lambda kernel: (self._score(kernel, stored), kernel.tie),
-        )
+        ranked = [kernel for value in members for kernel in self.kernels[value].values()]
+        if len(ranked) > 1:
+            ranked.sort(key=lambda kernel: (self._score(kernel, stored), kernel.tie))
         while ranked:
             for kernel in ranked:
                 ready = (

@@ -80,9 +80,12 @@ def candidate_of(nodes: Sequence[Node], model: CostModel) -> Candidate | None:
 
 
 def single(node: Node, model: CostModel) -> Candidate:
-    if (candidate := candidate_of([node], model)) is None:
+    body, inputs = {node.value: node}, tuple(dict.fromkeys(node.operands))
+    if node.kind is Kind.FREE:
+        return Candidate(node.value, body, inputs, None, 0.0, 0)
+    if (state := model.fuse(node, [None] * len(node.operands))) is None:
         raise EqsatError(f"the cost model {model.name} does not let {node.name} run alone")
-    return candidate
+    return Candidate(node.value, body, inputs, state, price(model, body, inputs), tie_of(node))
 
 
 def in_order(choice: Mapping[Value, Candidate], root: Value) -> list[Candidate]:

@@ -89,8 +89,12 @@ def _search(function: str, explored: Explored, chosen: Chosen) -> Search:
 def _report(
     model: CostModel, explored: Mapping[str, Explored], chosen: Mapping[str, Chosen], run: Run
 ) -> Report:
-    before = [kernel for each in chosen.values() for kernel in kernels_of(each.before, run.view)]
-    kernels = {name: kernels_of(each.built.function, run.view) for name, each in chosen.items()}
+    before = [
+        kernel for each in chosen.values() for kernel in each.kernels[0] or kernels_of(each.before, run.view)
+    ]
+    kernels = {
+        name: each.kernels[1] or kernels_of(each.built.function, run.view) for name, each in chosen.items()
+    }
     after = figures.figures_of([kernel for each in kernels.values() for kernel in each], model)
     bounds = [each.bound for each in chosen.values() if each.bound is not None]
     gap = max(1 - math.fsum(bounds) / after.cost, 0.0) if after.cost else 0.0

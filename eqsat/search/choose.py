@@ -46,6 +46,7 @@ class Priced:
     bound: float | None = None
     timed_out: bool = False
     is_sum: bool = True  # whether the model's price is that cost, the sum over the kernels
+    kernels: Sequence[Kernel] = ()  # as a runtime priced them, which takes too long to do again
 
 
 @dataclass(frozen=True)
@@ -58,13 +59,23 @@ class Chosen:
     terms: Collection[Term] = ()  # of its nodes, unless the input is kept
     firings: Sequence[Union] = ()  # that lead to it
     rules: Counter[str] = field(default_factory=Counter)
+    kernels: tuple[Sequence[Kernel], Sequence[Kernel]] = (
+        (),
+        (),
+    )  # before and after, if a runtime priced them
 
 
 def choose(explored: Explored, model: CostModel, run: Run, room: float) -> Chosen:
     """`room` is the bytes by which the function's constants may grow."""
     with run.phase("group input"):
         before, kernels = as_written(explored, model, run)
-    unchanged = Chosen(before.built.function, before.built, before.cost[0], timed_out=True)
+    unchanged = Chosen(
+        before.built.function,
+        before.built,
+        before.cost[0],
+        timed_out=True,
+        kernels=(before.kernels, before.kernels),
+    )
     if explored.saturation is None or explored.snapshot is None:
         return unchanged
     try:
@@ -88,6 +99,7 @@ def choose(explored: Explored, model: CostModel, run: Run, room: float) -> Chose
         found.terms.values(),
         firings,
         rules,
+        (before.kernels, found.kernels),
     )
 
 
@@ -190,7 +202,8 @@ def _as_run(function: Function, snapshot: Snapshot, model: Runtime, *, tie: int)
         inputs = tuple(dict.fromkeys(x for node in nodes for x in node.operands if x not in body))
         cost = 0.0 if nodes[-1].kind is Kind.FREE else model.cost(Kernel(nodes, inputs))
         kernels.append(Candidate(nodes[-1].value, body, inputs, None, cost, 0))
-    return Priced(build(function, snapshot, kernels), (total(kernels)[0], tie))
+    launched = [each.kernel for each in kernels if each.is_kernel]
+    return Priced(build(function, snapshot, kernels), (total(kernels)[0], tie), kernels=launched)
 
 
 def _regrouped(built: Built, model: CostModel, run: Run) -> Built:

@@ -144,7 +144,7 @@ class _Search:
         graph.members_read.clear()
         graph.rebuilt.clear()
         try:
-            self._rewrite(rule, pattern, terms, _bind(pattern, terms, match))
+            self._rewrite(rule, pattern, terms, match)
         except (Declined, TypeCheckError, HeldBack) as reason:
             outcome = HELD_BACK if isinstance(reason, HeldBack) else DECLINED
             self.result.refused[Refusal(rule.name, outcome, str(reason))].append(root)
@@ -153,10 +153,16 @@ class _Search:
             for term in graph.ranges_read:
                 self.waiting[term].append((match, term.eclass.range))
 
-    def _rewrite(self, rule: Rule, pattern: Pattern, matched: list[Term], binding: _Binding) -> None:
+    def _rewrite(self, rule: Rule, pattern: Pattern, matched: list[Term], match: Match) -> None:
         graph, root = self.graph, matched[0]
-        self.scheduler.expect_promising(rule, binding.names)
-        replacement = rule.apply(binding.names)
+        names = {
+            name: matched[at]
+            if index is None
+            else matched[at].operands[index ^ match[first] if first else index]
+            for name, (at, index, first) in pattern.places.items()
+        }
+        self.scheduler.expect_promising(rule, names)
+        replacement = rule.apply(names)
         if replacement.type != root.type:
             raise Declined("the result's type is not known to be the same")
         if not rule.exact and graph.counting.forbids(root, replacement):
@@ -174,6 +180,7 @@ class _Search:
             _expect_only_rounding(root, result, is_new=result.id >= count)
         if missing:
             self.scheduler.fired(rule, root, graph.terms[count:], result, excess)
+        binding = _bind(pattern, matched, match)
         premises = binding.premises + looked_up(replacement, graph.members_read, binding.names.values())
         premises += _found_through(terms)
         instance = None

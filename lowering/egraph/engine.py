@@ -30,6 +30,7 @@ _NOWHERE = bindings.RustSpan(__name__, 0, 0)
 _SCHEMA = """
 (sort Tensor)
 (sort Terms (Set i64))
+(sort Numbers (Vec i64))
 (constructor Id (i64) Tensor)
 (function members (Tensor) Terms :merge (set-union old new))
 (relation Grown (i64))
@@ -77,7 +78,7 @@ class Engine:
         self._declared: set[str] = set()
         self._outputs = ["Grown"]
         self._commands = [_SCHEMA]
-        self._integers: dict[int, bindings.Value] = {}
+        self._integers: list[bindings.Value] = []
         self._loaded: set[tuple[Operator, int]] = set()
 
     def close(self) -> None:
@@ -130,10 +131,15 @@ class Engine:
 
     def step(self, *, search: bool = True) -> tuple[list[int], list[Match]]:
         """A term of each class that has grown, and the new matches."""
+        supplies = any(isinstance(kind, Rewrite) for kind in self._rows)
         self._load()
         if search:
             self._declare_patterns()
-        self._commands += ["(run facts 1) (run equations 1) (run load 1)", "(run search 1)" * search]
+        self._commands += [
+            "(run facts 1) (run equations 1)" * supplies,
+            "(run load 1)",
+            "(run search 1)" * search,
+        ]
         self._commands += [f"(print-function {table} {2**31})" for table in self._outputs]
         # Apart, since the bindings give every node of a parsed program its own copy of the whole text.
         outputs = self._egglog.run_program(*chain(*map(self._egglog.parse_program, self._commands)))
@@ -147,8 +153,11 @@ class Engine:
         return [term for (term,) in grown], found
 
     def _integer(self, number: int) -> bindings.Value:
-        if number not in self._integers:
-            self._integers[number] = self._egglog.eval_expr(bindings.Lit(_NOWHERE, bindings.Int(number)))[1]
+        """Made in bulk, since each evaluation compiles a query."""
+        if number >= len(self._integers):
+            count = bindings.Lit(_NOWHERE, bindings.Int(2 * number + 256))
+            _, numbers = self._egglog.eval_expr(bindings.Call(_NOWHERE, "vec-range", [count]))
+            self._integers = self._egglog.value_to_vec(numbers)
         return self._integers[number]
 
     def _naming(self, op: Operator, columns: list[str]) -> str:

@@ -64,6 +64,19 @@ class Pattern:
         """The nodes for which a match also says where their first operand is."""
         return tuple(node for node in self.nodes if node.index.floats)
 
+    @cached_property
+    def places(self) -> dict[str, tuple[int, int | None, int | None]]:
+        """Where a match has each name: which node, which of its operands, and the column of its first operand."""
+        columns = {node: 1 + len(self.nodes) + i for i, node in enumerate(self.floating)}
+        found: dict[str, tuple[int, int | None, int | None]] = {}
+        for number, node in enumerate(self.nodes):
+            if node.name is not None:
+                found[node.name] = number, None, None
+            for index, part in enumerate(node.operands):
+                if isinstance(part, str):
+                    found.setdefault(part, (number, index, columns.get(node)))
+        return found
+
     def names(self) -> Iterator[str]:
         for node in self.nodes:
             yield from (name for name in (node.name, *node.operands) if isinstance(name, str))

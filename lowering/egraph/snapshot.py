@@ -32,10 +32,10 @@ class Value:
     nodes: list[Node] = field(default_factory=list)  # the ways to compute it
     uses: int = 0  # in the input program
     surcharge: float = 0.0  # on a kernel that reads it, by which extraction is kept from large constants
+    is_constant: bool = field(init=False)
 
-    @property
-    def is_constant(self) -> bool:
-        return self.source is not None and self.source.op is CONST
+    def __post_init__(self) -> None:
+        self.is_constant = self.source is not None and self.source.op is CONST
 
 
 @dataclass(eq=False, slots=True, repr=False)
