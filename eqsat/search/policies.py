@@ -17,8 +17,8 @@ def _exploring(
     return Policy(Phase.EXPLORE, forms, generations, depth, gated=True, hint=hint)
 
 
-def _spelling(hint: hints.Hint, forms: int = 4) -> Policy:
-    return Policy(Phase.SPELL, forms, generations=1, hint=hint)
+def _spelling(hint: hints.Hint, forms: int = 4, generations: int = 1) -> Policy:
+    return Policy(Phase.SPELL, forms, generations, hint=hint)
 
 
 _RULES_BY_POLICY: dict[Policy, str] = {
@@ -78,7 +78,7 @@ _RULES_BY_POLICY: dict[Policy, str] = {
     Policy(forms=1): "tabulate extend_table",
     # A runtime's kernels
     _spelling(hints.has_window_and_few_filters): "conv1d_as_conv2d",
-    _spelling(hints.leaves_lanes_idle): "split_window",
+    _spelling(hints.leaves_lanes_idle, generations=2): "split_window",  # once along each axis
     _spelling(hints.leaves_lanes_idle, 2): "pack_columns",
     _spelling(hints.joins_a_few, 1): "split_conv_of_concatenate",
     _spelling(hints.lies_between_convolutions, 2): "affine_as_depthwise",

@@ -113,6 +113,7 @@ class EGraph:
                 freed = sum(byte_size(x.type) for x in set(node.operands) if readers[x] == 1)
                 if fits := byte_size(node.type) - freed <= room:
                     room -= byte_size(node.type) - freed
+                    readers.subtract(set(node.operands))  # a weight is freed with the last of its parts
             self.term_of[node] = self._add(node, operands, FOLD, fold=fits)
             if not fits:
                 self._unfolded.add(self.term_of[node])

@@ -52,3 +52,12 @@ def test_what_fits_is_still_taken_when_not_all_does():
     rules = {use.name for use in eqsat.optimize(model, max_growth=4096).report.rules}
     assert {"widen_constant", "cancel_negations"} <= rules
     assert "extend_table" not in rules
+
+
+def test_a_weight_whose_parts_are_all_folded_takes_no_room():
+    x, rng = eqsat.var("x", (128, 128)), np.random.default_rng(0)
+    for _ in range(8):
+        w = eqsat.const(rng.normal(size=(128, 128)), "float32")
+        parts = [eqsat.ops.strided_slice(w, [i], [i + 64]) for i in (64, 0)]
+        x = eqsat.ops.dense(x, eqsat.ops.concatenate(parts))
+    assert [node.op.name for node in eqsat.optimize(x).program.function().operators] == ["nn.dense"] * 8
