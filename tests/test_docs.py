@@ -27,10 +27,12 @@ def rule_tables():
             "",
             f"### {topic.replace('_', ' ').capitalize()}",
             "",
-            "| Rule | Kind | Reason |",
-            "|---|---|---|",
+            "| Rule | Kind | Form | Reason |",
+            "|---|---|---|---|",
         )
-        yield from (f"| `{r.name}` | {'exact' if r.exact else 'rounding'} | {r.reason} |" for r in rules)
+        for rule in rules:
+            kind, form = "exact" if rule.exact else "rounding", "equation" if rule.is_equation else "Python"
+            yield f"| `{rule.name}` | {kind} | {form} | {rule.reason} |"
 
 
 def operator_table():

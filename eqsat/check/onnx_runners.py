@@ -23,10 +23,10 @@ from lowering.formats.onnx.files import Written
 from lowering.formats.onnx.graphs import STANDARD, all_nodes, subgraphs, without
 from lowering.formats.onnx.origin import Source
 from lowering.formats.onnx.runtime import Session
-from lowering.formats.onnx.tensors import CODES
+from lowering.formats.onnx.tensors import CODES, DTYPES
 from lowering.formats.onnx.value_types import dimension_name, fixed_size
 from lowering.formats.onnx.writer import write_model
-from lowering.ir import dims
+from lowering.ir import dims, dtypes
 from lowering.ir.dims import Dim
 from lowering.ir.expr import Expr, const
 from lowering.ir.program import Program
@@ -178,7 +178,8 @@ def onnx_interface(original: Subject, candidate: Subject, ranges: InputRanges, g
             ]
             symbol = dims.symbol(dimension_name(dim) or f"?{name}[{axis}]")
             shape.append(fixed[0] if fixed else read.shape[axis] if isinstance(read, TensorType) else symbol)
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type or TensorProto.STRING)
+        code = tensor.elem_type or TensorProto.STRING
+        dtype = dtypes.numpy_dtype(DTYPES[code]) if code in DTYPES else helper.tensor_dtype_to_np_dtype(code)
         inputs.append(Input(name, dtype, tuple(shape), is_optional=name in optional))
     return interface_of(original.program, main.name, inputs, ranges, given)
 

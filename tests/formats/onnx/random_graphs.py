@@ -9,6 +9,7 @@ import random
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import random_subgraphs  # noqa: F401
 from isolated import outcomes
 from onnx import helper, numpy_helper
 from random_steps import STEPS, Unfit
