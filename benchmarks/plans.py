@@ -75,7 +75,7 @@ def measured(workload: Workload, bench: Bench) -> dict[str, Any]:
     inputs = runnable_inputs(program)
 
     def built(name: str) -> Callable[[], list[Array]]:
-        return partial(eqsat.compile(plans[name], target_of(program).backend, threads=bench.threads), inputs)
+        return partial(target_of(program).compile(plans[name], threads=bench.threads), inputs)
 
     distinct = list(dict.fromkeys(first.values()))
     check(program, plans, {name: built(name) for name in distinct}, inputs)

@@ -30,7 +30,7 @@ from lowering.ir.dtypes import Array
 from lowering.ir.program import Program, as_program
 
 _ONNX_OPTIONS = tuple(field.name for field in dataclasses.fields(onnx.OnnxOptions))
-# `onnx.load` reads these as text, and ONNX Runtime reads the last as its own format.
+# `onnx.load` reads these as text, and the last is a runtime's own format.
 _OTHER_ONNX_FORMS = (
     ".json", ".onnxjson", ".onnxtxt", ".onnxtext", ".txtpb", ".textproto", ".prototxt", ".pbtxt", ".ort",
 )  # fmt: skip
@@ -123,7 +123,7 @@ def optimize(program: Any, **options: Any) -> Result:
 @young_collections_only()
 def optimize_program(run: Run) -> Result:
     options = run.options
-    model = targets.cost_model(options.cost_model, run.program, options.profile, options.threads)
+    model = run.model()
     if (options.threads or 1) > 1 and not options.measure and not model.knows_threads:
         raise EqsatError(
             f"threads applies only with measure, since the cost model {model.name} is for one thread"
@@ -132,9 +132,11 @@ def optimize_program(run: Run) -> Result:
         raise EqsatError(
             "measure applies only to ONNX models; `eqsat compare --measure` times other programs"
         )
+    if options.measure:
+        run.target.expect_timeable()
     explored = pipeline.explore(run, model)
     if options.measure:
-        from eqsat.measure.choice import measured_result  # imports ONNX Runtime
+        from eqsat.measure.choice import measured_result  # imports the ONNX libraries
 
         return measured_result(model, explored, run)
     return result_of(model, explored, pipeline.choose_all(explored, model, run), run)
@@ -152,8 +154,7 @@ def saturate_program(
     if options.measure:
         raise EqsatError("measure applies only to optimize")
     run = Run(program, options, progress)
-    model = targets.cost_model(options.cost_model, program, options.profile, options.threads)
-    return Saturated(pipeline.explore(run, model), run)
+    return Saturated(pipeline.explore(run, run.model()), run)
 
 
 def prove(first: Any, second: Any, **options: Any) -> Proof:

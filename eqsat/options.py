@@ -14,6 +14,7 @@ from eqsat.extract import EXTRACTORS
 from eqsat.rules import builtin_rules
 from eqsat.rules.language import Rule
 from eqsat.rules.norms import DECOMPOSITIONS
+from eqsat.targets import BY_NAME
 from lowering import ops
 from lowering.errors import EqsatError, suggestion
 from lowering.ir.operator import Kind
@@ -26,6 +27,7 @@ KINDS = {kind.value: kind for kind in Kind if kind is not Kind.FREE} | {"element
 class Options:
     """The keywords of `optimize`; docs/api.md says what each means."""
 
+    target: str | None = None
     cost_model: str | CostModel | None = None
     profile: str | os.PathLike[str] | None = None
     extractor: str = "solver"
@@ -94,6 +96,8 @@ def _expect_known(what: str, name: object, known: Collection[str]) -> None:
 def _check(options: Options) -> None:
     if options.threads is not None and (not isinstance(options.threads, int) or options.threads < 1):
         raise EqsatError(f"threads must be an integer from 1 up, not {options.threads!r}")
+    if options.target is not None:
+        _expect_known("target", options.target, BY_NAME)
     _expect_known("mode", options.mode, MODES)
     _expect_known("extractor", options.extractor, EXTRACTORS)
     if not isinstance(options.rules, Collection) or not all(isinstance(r, Rule) for r in options.rules):

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from eqsat import targets
 from eqsat.cost.protocol import CostModel, Kernel, Runtime
 from eqsat.report.result import Result, result_of
 from eqsat.search.choose import Explored, cheapest
@@ -45,7 +44,7 @@ class Saturated:
 
     def extract(self, cost_model: Any = None) -> Result:
         """The cheapest program under a cost model, with its report."""
-        model, run = self._model(cost_model), self._fresh_run()
+        model, run = self._run.model(cost_model), self._fresh_run()
         return result_of(model, self._explored, choose_all(self._explored, model, run), run)
 
     def forms(
@@ -61,7 +60,7 @@ class Saturated:
             raise EqsatError(f"count must be an integer from 1 up, not {count!r}")
         explored, snapshot = self._function(function)
         found = forms_of(
-            _value(value, explored, snapshot), explored, self._model(cost_model), self._fresh_run()
+            _value(value, explored, snapshot), explored, self._run.model(cost_model), self._fresh_run()
         )
         return [Form(Program((each.built.function,)), each.cost[0]) for each in found[:count]]
 
@@ -88,7 +87,7 @@ class Saturated:
             return f"<pre>{html.escape(self)}\n{html.escape(error)}</pre>"
 
     def _text(self, suffix: str, cost_model: Any, function: str | None) -> str:
-        (explored, snapshot), model = self._function(function), self._model(cost_model)
+        (explored, snapshot), model = self._function(function), self._run.model(cost_model)
         if suffix == ".json":
             return export.as_json(snapshot, lambda node: _price(node, model, self._run))
         if suffix != ".egg" and _size(snapshot) > MAX_DRAWN:
@@ -100,11 +99,6 @@ class Saturated:
             return export.as_egglog(explored.saturation.graph, found.root, found.terms)
         drawing = export.as_dot(snapshot, set(found.terms.values()))
         return dot.render_svg(drawing) if suffix == ".svg" else drawing
-
-    def _model(self, given: Any) -> CostModel:
-        options = self._run.options
-        wanted = options.cost_model if given is None else given
-        return targets.cost_model(wanted, self._run.program, options.profile, options.threads)
 
     def _fresh_run(self) -> Run:
         """Each question has the whole time limit."""

@@ -33,8 +33,9 @@ def compare_programs(
     seconds: float = SECONDS,
     most_trials: int | None = None,
     rewritten: bool = False,
+    target: str | None = None,
 ) -> Verdict:
-    """In ONNX Runtime if either is an ONNX model, and otherwise in the NumPy reference.
+    """As models, unoptimized and in the target, if either is an ONNX model, and otherwise in the NumPy reference.
 
     A model runs from its own file. With `rewritten`, the candidate runs as it would be saved.
     """
@@ -49,7 +50,9 @@ def compare_programs(
         if unknown := [name for name in second.required if name not in first.inputs]:
             return Verdict((f"the original has no input {unknown[0]!r}",))
         interface = onnx_interface(first, second, ranges, given)
-        return compare(onnx_runners(first, second), interface, numbers, replace(settings, namesakes=True))
+        return compare(
+            onnx_runners(first, second, target), interface, numbers, replace(settings, namesakes=True)
+        )
     functions = original.functions if inputs is None else (original.function(),)
     expect_inputs([*given, *ranges], {name for function in functions for name in function.inputs})
     verdict, deadline = Verdict(), time.monotonic() + seconds

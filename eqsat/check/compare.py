@@ -130,6 +130,10 @@ def _outcome(runners: Runners, expected: Expectation, settings: Settings) -> Ver
             found = _judged(mode, expected, is_first=is_first, exact=exact)
         except OutOfTime:
             return Verdict(out_of_time=True)
+        except CannotLoad as error:
+            return outcome + Verdict(
+                warnings=(f"the original too fails in {mode.name}, so nothing was compared there: {error}",)
+            )
         may_overflow = found.faults and (settings.assume_finite or not exact)
         if may_overflow and expected.leaves_the_range(assume_finite=settings.assume_finite):
             return Verdict(undecided=1)
@@ -145,6 +149,8 @@ def _judged(mode: Mode, expected: Expectation, *, is_first: bool, exact: bool) -
     if not is_first and (isinstance(got, EqsatError) or expected.at_a_glance(got).faults):
         # A runtime's optimizations have faults too: one that the original shares is no difference.
         shared = _attempt(mode.original, expected)
+        if isinstance(shared, CannotLoad):
+            raise shared
         if isinstance(shared, EqsatError) or _shapes(shared) != _shapes(expected.wanted):
             return Judgement((), 0, None)
         expected.allow(shared)

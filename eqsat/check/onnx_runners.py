@@ -1,11 +1,11 @@
-"""ONNX Runtime as the runtime of a comparison, with its optimizations off and on."""
+"""The runtimes of a comparison of models: the one that says what a model means, and then the target's."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from eqsat.check.inputs import Feed, Input, InputRanges, Interface, expect_input
 from eqsat.check.isolation import Isolated
 from eqsat.check.runners import CannotLoad, Mode, Runner, Runners
 from eqsat.check.tolerance import Results
-from eqsat.targets.onnxruntime.session import open_session
+from eqsat.targets import target_of
+from eqsat.targets.models import Loaded, Loader, ModelTarget, load_written
 from lowering import ops
 from lowering.errors import EqsatError
 from lowering.formats.onnx import is_onnx, opsets
@@ -33,6 +34,7 @@ from lowering.ir.program import Program
 from lowering.ir.types import TensorType, Type, UnknownType, is_fixed, leaves
 
 _MOST_OPTIONAL = 8
+_AS_WRITTEN = partial(Session, optimized=False)
 
 
 class Subject:
@@ -80,13 +82,13 @@ class Subject:
     def is_random(self) -> bool:
         return bool(_random_nodes(self._model))
 
-    def runner(self, *, optimized: bool, replays: bool) -> Runner:
+    def runner(self, load: Loader, *, replays: bool) -> Runner:
         """The model is loaded when it is first run."""
 
         @cache
         def loaded() -> Runner | EqsatError:
             try:
-                session = self._session(optimized)
+                session = self._session(load)
             except EqsatError as error:
                 return error
 
@@ -106,13 +108,13 @@ class Subject:
 
         return results
 
-    def _session(self, optimized: bool) -> Session:
+    def _session(self, load: Loader) -> Loaded:
         """On one thread, since a fork has no others."""
         model = self._model
         declared = {value.name for value in model.graph.output}
         added = [value for value in self._header.graph.output if value.name not in declared]
         dtypes = {getattr(node.type, "dtype", None) for f in self.program.functions for node in f.nodes}
-        rounds = not optimized and "float16" in dtypes
+        rounds = load is _AS_WRITTEN and "float16" in dtypes
         if added or rounds or self.is_random:
             model = without(model)
             model.graph.output.extend(added)
@@ -122,18 +124,18 @@ class Subject:
         library = self.origin.options.custom_op_library if self.origin else None
         if not self.from_source or self.origin is None:
             written = replace(self._written, model=model)
-            return open_session(written, optimized=optimized, threads=1, library=library)
+            return load_written(load, written, 1, library)
         folder = self.origin.path and self.origin.path.parent
-        return Session(
-            model.SerializeToString(), optimized=optimized, threads=1, library=library, folder=folder
-        )
+        return load(model.SerializeToString(), threads=1, library=library, folder=folder)
 
 
-def onnx_runners(original: Subject, candidate: Subject) -> Runners:
+def onnx_runners(original: Subject, candidate: Subject, target: str | None = None) -> Runners:
     program, replays = original.program, original.is_random
+    place = target_of(program if original.origin else candidate.program, target)
+    assert isinstance(place, ModelTarget)
 
-    def mode(name: str, optimized: bool) -> Mode:
-        return Mode(name, *(x.runner(optimized=optimized, replays=replays) for x in (original, candidate)))
+    def mode(name: str, load: Loader) -> Mode:
+        return Mode(name, *(x.runner(load, replays=replays) for x in (original, candidate)))
 
     def variant(changed: Program) -> Runner:
         if original.origin:
@@ -146,9 +148,12 @@ def onnx_runners(original: Subject, candidate: Subject) -> Runners:
                 for dim in value.type.tensor_type.shape.dim:
                     dim.ClearField("dim_param")
             changed = replace(changed, origin=replace(original.origin, header=header))
-        return Subject(changed, rewritten=True).runner(optimized=False, replays=replays)
+        return Subject(changed, rewritten=True).runner(_AS_WRITTEN, replays=replays)
 
-    modes = mode("ONNX Runtime", False), mode("ONNX Runtime with its optimizations on", True)
+    modes = (
+        mode("ONNX Runtime", _AS_WRITTEN),
+        mode(f"{place.runtime} with its optimizations on", place.loader()),
+    )
     functions = program.function(), candidate.program.function()
     return Runners(program, *functions, modes, variant, _wobble, variant(program), replays)
 

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from eqsat.targets import BY_NAME
 from lowering.errors import EqsatError
 
 
@@ -56,7 +57,13 @@ class Flag:
 
 _MANY = list[str] | None
 FLAGS = (
-    Flag("cost_model", str | None, "What to minimise. Default: roofline, or onnxruntime for ONNX.", "NAME"),
+    Flag(
+        "target",
+        str | None,
+        f"Where the result will run: {', '.join(BY_NAME)}. Default: the first that fits.",
+        "NAME",
+    ),
+    Flag("cost_model", str | None, "What to minimise. Default: the target's time.", "NAME"),
     Flag("profile", Path | None, "A machine profile from `eqsat calibrate`.", "FILE.json"),
     Flag("extractor", str | None, "greedy, local-search or solver (the default).", "NAME"),
     Flag("exact", bool, "Use only rules that keep every bit."),
@@ -96,9 +103,9 @@ FLAGS = (
         "BYTES",
     ),
     Flag("why", _MANY, "Say where this rule matched, and what became of each match.", "RULE", _names),
-    Flag("measure", bool, "ONNX: time a few extractions in ONNX Runtime, and keep the fastest."),
+    Flag("measure", bool, "ONNX: time each changed region in the target, and keep the winners."),
     Flag("threads", int | None, "ONNX: plan for exactly this many threads. Default: for any number.", "N"),
-    Flag("contrib_ops", bool, "ONNX: the result may use ONNX Runtime's com.microsoft operators."),
+    Flag("contrib_ops", bool, "ONNX: the result may use com.microsoft operators, if the target has them."),
     Flag(
         "typical_shape",
         _MANY,
@@ -113,7 +120,7 @@ FLAGS = (
     Flag("independent_dims", bool, "ONNX: input axes that have one name may differ in size."),
     Flag("fold_limit", int | None, "ONNX: the bytes by which folding may grow a constant.", "BYTES"),
     Flag(
-        "custom_op_library", Path | None, "ONNX: a library that ONNX Runtime needs to run the model.", "FILE"
+        "custom_op_library", Path | None, "ONNX: a library that the runtime needs to run the model.", "FILE"
     ),
 )
 

@@ -70,7 +70,10 @@ def optimize(
         started = time.monotonic()
         program, checked = api.prepared(read_program(file, options), options)
         _expect_room(program, target, report, fused=fused)
-        result = api.optimize_program(Run(program, checked, progress, started))
+        run = Run(program, checked, progress, started)
+        if (check or arrays is not None) and onnx.is_onnx(program):
+            run.target.expect_installed()
+        result = api.optimize_program(run)
         verdict = None
         if check or arrays is not None:
             progress("checking")
@@ -123,4 +126,5 @@ def _checked(
         assume_finite=options.assume_finite,
         seconds=seconds,
         rewritten=True,
+        target=options.target,
     )

@@ -12,6 +12,8 @@ import typer
 from eqsat import api
 from eqsat.check import generated_inputs, runnable_inputs
 from eqsat.cli.inputs import ProgramFile, read_arrays, read_program
+from eqsat.targets import BACKENDS, target_of
+from eqsat.targets.models import ModelTarget
 from lowering import files
 from lowering.formats import onnx
 
@@ -36,18 +38,19 @@ def run(
     backend: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="numpy, tvm or onnxruntime. Default: numpy, or onnxruntime for ONNX."
+            metavar="NAME", help=f"{', '.join(BACKENDS)}. Default: numpy, or for ONNX the default target."
         ),
     ] = None,
     function: Annotated[str | None, typer.Option(metavar="NAME", help="Default: main.")] = None,
 ) -> None:
     """Run a program and print its results."""
     program = read_program(file)
-    backend = backend or ("onnxruntime" if onnx.is_onnx(program) else "numpy")
+    if backend is None:
+        backend = str(target_of(program).backend) if onnx.is_onnx(program) else "numpy"
     arrays: Mapping[str, Any]
     if inputs is not None:
         arrays = read_arrays(inputs)
-    elif onnx.is_onnx(program) and backend == "onnxruntime" and function is None:
+    elif onnx.is_onnx(program) and isinstance(BACKENDS.get(backend), ModelTarget) and function is None:
         arrays = runnable_inputs(program)
     else:
         arrays = generated_inputs(program, function, size=_SIZE)

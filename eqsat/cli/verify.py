@@ -24,7 +24,7 @@ def _positive(seconds: float) -> float:
 
 
 _GENERAL = ("exact", "assume_finite", "input_ranges")
-_KEYWORDS = (*_GENERAL, "typical_shape", "outputs", "independent_dims", "custom_op_library")
+_KEYWORDS = (*_GENERAL, "target", "typical_shape", "outputs", "independent_dims", "custom_op_library")
 CheckTime = Annotated[
     float, typer.Option(metavar="SECONDS", help="The time budget of the check.", callback=_positive)
 ]
@@ -55,6 +55,7 @@ def verify(
         exact=checked.exact,
         assume_finite=checked.assume_finite,
         seconds=check_time,
+        target=options.get("target"),
     )
     report_verdict(
         verdict, f"{first} and {second} agree", f"{second} differs from {first}", display.console()

@@ -19,8 +19,8 @@ from eqsat.search.choose import Chosen, Explored
 from eqsat.search.pipeline import choose_all
 from eqsat.search.run import Run
 from eqsat.targets import cost_model
+from eqsat.targets.models import load_written
 from eqsat.targets.onnxruntime.model import OnnxRuntimeModel
-from eqsat.targets.onnxruntime.session import open_session
 from lowering.formats.onnx.runtime import Session
 from lowering.formats.onnx.writer import write_model
 from lowering.ir.program import Program
@@ -85,11 +85,12 @@ def _runner(program: Program, feed: Mapping[str, Any], threads: int) -> Callable
     """A model that is as it was read runs from its source, since reading already cleans it up a little."""
     origin = program.origin
     library = origin.options.custom_op_library
+    session: Any
     if program.functions is origin.functions and not origin.options.outputs:
         folder = origin.path and origin.path.parent
         session = Session(origin.model.SerializeToString(), threads=threads, library=library, folder=folder)
     else:
-        session = open_session(write_model(program), threads=threads, library=library)
+        session = load_written(Session, write_model(program), threads, library)
     return partial(session.run, feed)
 
 

@@ -19,7 +19,7 @@ from typing import Any, TypeAlias
 _WARM_UP_CALLS = 3  # the first calls fault in their memory
 _SHORTEST_SAMPLE_NS = 1e6  # shorter calls are timed in batches
 _CACHED_CALL_NS = 4e6  # a longer call streams more data than a cache holds, or computes too long to care
-LIBRARIES = ("eqsat", "egglog", "highspy", "numpy", "apache-tvm", "onnx", "onnxruntime")
+LIBRARIES = ("eqsat", "egglog", "highspy", "numpy", "apache-tvm", "onnx", "onnxruntime", "openvino")
 
 
 @dataclass(frozen=True)

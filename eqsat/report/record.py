@@ -89,7 +89,7 @@ class Latency:
 
 @dataclass(frozen=True)
 class Measured:
-    """What `measure` found in ONNX Runtime."""
+    """What `measure` found in the target."""
 
     threads: int
     chosen: str
@@ -113,6 +113,7 @@ class Report:
     seconds: Mapping[str, float] = field(compare=False)  # by phase
     measured: Measured | None = field(default=None, compare=False)
     why: tuple[Trace, ...] = ()  # for the rules that were asked about
+    target: str = ""
 
     @property
     def budget_exhausted(self) -> str | None:

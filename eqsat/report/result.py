@@ -50,6 +50,7 @@ def result_of(
     with run.phase("report"):
         report = _report(model, explored, chosen, run)
     promised = {name: json.dumps(value) for name, value in report.promises.items()}
+    promised["target"] = report.target
     before = tuple(chosen[f.name].before if f.name in chosen else f for f in program.functions)
     return Result(
         onnx.with_promises(replace(program, functions=functions), promised),
@@ -119,5 +120,6 @@ def _report(
         warnings=tuple(run.warnings),
         searches=tuple(_search(name, each, chosen[name]) for name, each in explored.items()),
         seconds={},
+        target=run.target.name or "",
         why=tuple(traces(explored, chosen, model, run)),
     )

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from eqsat.report.record import CLEAN_UP, ORIGINAL, Measured, Report
+from eqsat.targets import TARGETS
 from lowering.errors import printable
 from lowering.units import in_bytes, in_full, in_time
 
-_UNITS = {"traffic": in_bytes, "roofline": in_time, "onnxruntime": in_time}
+_UNITS = {"traffic": in_bytes} | {target.model_name: in_time for target in TARGETS if target.model_name}
 
 
 def cost_unit(report: Report) -> Callable[[float], str]:
@@ -35,7 +36,8 @@ def figure_rows(report: Report) -> list[list[str]]:
 
 def caption(report: Report) -> str:
     bound = "" if report.gap is None else "; the bound is over the candidate kernels"
-    return f"cost model: {report.cost_model}{bound}"
+    target = report.target and f"target: {report.target}; "
+    return f"{target}cost model: {report.cost_model}{bound}"
 
 
 def latency_rows(measured: Measured) -> list[list[str]]:

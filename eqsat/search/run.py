@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from eqsat.cost.protocol import CostModel
 from eqsat.options import KINDS, Options
-from eqsat.targets import Target, target_of
+from eqsat.targets import Target, cost_model, target_of
 from lowering.deadline import Deadline
 from lowering.egraph.snapshot import Viewpoint
 from lowering.ir.program import Program
@@ -27,7 +28,13 @@ class Run:
 
     @cached_property
     def target(self) -> Target:
-        return target_of(self.program)
+        return target_of(self.program, self.options.target)
+
+    def model(self, wanted: object = None) -> CostModel:
+        """By default, the cost model that the options ask for."""
+        options = self.options
+        wanted = options.cost_model if wanted is None else wanted
+        return cost_model(wanted, self.program, options.profile, options.threads, options.target)
 
     @cached_property
     def view(self) -> Viewpoint:

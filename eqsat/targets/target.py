@@ -33,13 +33,18 @@ class Target:
     Each has a folder here, and a place in `TARGETS`.
     """
 
-    backend: str  # its name in `eqsat.compile`
+    name: str | None = None  # in the option `target`, if programs can be optimized for it
+    backend: str | None = None  # its name in `eqsat.compile`, if it is a runtime
     model_name: str | None = None  # of its cost model, and of that model's section in a profile
+    calibrates = False  # whether a profile has such a section
     rule_topics: Collection[str] = ()  # of the rules that pay only by how its kernels behave
     idle_rules: Collection[str] = ()  # those that never pay under its cost model
 
     def is_default_for(self, program: Program) -> bool:
         return False
+
+    def expect_suited(self, program: Program) -> None:
+        """Raises EqsatError if the program cannot be optimized for it."""
 
     def admission(
         self, program: Program, function: Function, kept: Collection[str]
@@ -57,6 +62,10 @@ class Target:
 
     def expect_installed(self) -> None:
         """Raises EqsatError if programs cannot be run."""
+
+    def expect_timeable(self) -> None:
+        """Raises EqsatError unless the clock can say how fast a program is where it will run."""
+        self.expect_installed()
 
     def compile(self, program: Program, function: str | None = None, threads: int | None = None) -> Compiled:
         raise NotImplementedError

@@ -39,7 +39,7 @@ def compare_program(
     if inputs is not None and not (measure and isinstance(inputs, Mapping)):
         raise EqsatError("inputs are a dict from names to arrays, and are used only with measure")
     if measure:
-        run.target.expect_installed()
+        run.target.expect_timeable()
     models = _models(program, options, cost_models, run.warnings.append)
     searches: dict[tuple[Rule, ...], tuple[dict[str, Explored], Run, float]] = {}
     results = {}
@@ -82,7 +82,7 @@ def _models(
 ) -> dict[str, CostModel]:
     """By the names of their rows."""
     if wanted is None:
-        wanted = model_names(program)
+        wanted = model_names(program, options.target)
     elif isinstance(wanted, str) or not isinstance(wanted, Iterable):
         wanted = [wanted]
     wanted = list(wanted)

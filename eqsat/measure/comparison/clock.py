@@ -1,4 +1,4 @@
-"""The real time of programs: Relay's through the native back end, ONNX's through ONNX Runtime."""
+"""The real time of programs, in their target."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def timed(
     inputs = runnable_inputs(original, function, options.input_ranges, inputs)
 
     def built(plan: Program) -> Callable[[], object]:
-        return partial(target_of(original).compile(plan, function, threads), inputs)
+        return partial(target_of(original, options.target).compile(plan, function, threads), inputs)
 
     subjects = {name: built(plan) for name, plan in plans.items()}
     return measure(subjects, control=built(original), seconds=_SECONDS_A_PLAN * (len(plans) + 1))

@@ -10,6 +10,7 @@ from eqsat.cost.protocol import CostModel
 from eqsat.cost.roofline import Roofline
 from eqsat.targets.target import Calibration, Compiled, Target
 from lowering import ops
+from lowering.errors import EqsatError
 from lowering.formats.onnx import is_onnx
 from lowering.ir.expr import Expr
 from lowering.ir.program import Function, Program
@@ -18,11 +19,17 @@ _NOT_IN_RELAY = (ops.gelu, ops.hard_sigmoid, ops.hard_swish)
 
 
 class Native(Target):
+    name = "native"
     backend = "tvm"
     model_name = "roofline"
+    calibrates = True
 
     def is_default_for(self, program: Program) -> bool:
         return not is_onnx(program)
+
+    def expect_suited(self, program: Program) -> None:
+        if is_onnx(program):
+            raise EqsatError("the target native does not apply to ONNX models, which are written as ONNX")
 
     def admission(
         self, program: Program, function: Function, kept: Collection[str]

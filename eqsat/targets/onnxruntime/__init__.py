@@ -2,41 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-
 from eqsat.cost.profile import Profile
 from eqsat.cost.protocol import CostModel
+from eqsat.targets.models import Loader, ModelTarget
 from eqsat.targets.onnxruntime.model import OnnxRuntimeModel
-from eqsat.targets.target import Calibration, Compiled, Target
+from eqsat.targets.target import Calibration
 from lowering.formats.onnx import is_onnx
-from lowering.ir.expr import Expr
-from lowering.ir.program import Function, Program
+from lowering.ir.program import Program
 
 
-class OnnxRuntime(Target):
-    backend = model_name = "onnxruntime"
+class OnnxRuntime(ModelTarget):
+    name = backend = model_name = "onnxruntime"
+    runtime = "ONNX Runtime"
+    takes_contrib_ops = calibrates = True
     rule_topics = ("conv_forms", "runtime_forms")
     idle_rules = ("decompose_norm",)  # its whole norms are faster than their parts
 
     def is_default_for(self, program: Program) -> bool:
         return is_onnx(program)
 
-    def admission(
-        self, program: Program, function: Function, kept: Collection[str]
-    ) -> Callable[[Expr], bool]:
-        admits: Callable[[Expr], bool] = program.origin.target.admits
-        return admits
-
-    def prices(self, program: Program) -> bool:
-        return is_onnx(program)
-
     def cost_model(self, profile: Profile, threads: int | None) -> CostModel:
-        return OnnxRuntimeModel(profile.section(self.backend), threads)
+        return OnnxRuntimeModel(profile.section(self.name), threads)
 
-    def compile(self, program: Program, function: str | None = None, threads: int | None = None) -> Compiled:
-        from eqsat.targets.onnxruntime.session import compile_program
+    def loader(self) -> Loader:
+        from lowering.formats.onnx.runtime import Session
 
-        return compile_program(program, function, threads=threads)
+        return Session
 
     def calibration(self) -> Calibration:
         from eqsat.targets.onnxruntime.probes import calibration

@@ -1,0 +1,164 @@
+"""Time by arithmetic and bytes, in a runtime of which little is known but what nearly all of them fuse."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from eqsat.cost.idioms import Idiom, idioms_among
+from eqsat.cost.machine import Machine
+from eqsat.cost.protocol import CostModel, Extractor, Kernel, Runtime
+from lowering import ops
+from lowering.deadline import Deadline
+from lowering.egraph.snapshot import Node, Snapshot, Value
+from lowering.ir.attrs import Attrs
+from lowering.ir.operator import Kind, Trait
+
+_STEP_NS = {**Machine().step_ns, "simple": 0.04, "shuffle": 0.5, "accumulate": 0.1, "multiply_add": 0.025}
+_CLUTTER = 20.0  # nanoseconds for each node: of two spellings of one kernel, the shorter is written
+_OPEN, _CLOSED = "open", "closed"
+
+
+def is_product(node: Node) -> bool:
+    return "multiply_add" in node.work
+
+
+def moved_bytes(nodes: Sequence[Node]) -> float:
+    """What a kernel reads and writes. A slice or a gather reads only what it takes, and a reshape nothing."""
+    inside, read = {node.value for node in nodes}, Counter[Value]()
+    for node in nodes:
+        if Trait.RESHAPES in node.op.traits or node.op in (ops.shape_of, ops.ndarray_size):
+            return 0
+        for x in node.operands:
+            if x not in inside:
+                read[x] = min(x.bytes, node.value.bytes) if Trait.MOVES in node.op.traits else x.bytes
+    return read.total() + nodes[-1].value.bytes
+
+
+class Estimate(Runtime):
+    """Nanoseconds. A kernel is an operator, or a spelled activation or norm, with the simple operators after it.
+
+    Only the input's own spellings count as one operator, so a search keeps them or takes the standard operator.
+    Kernels are taken to divide evenly among threads.
+    """
+
+    knows_threads = True
+    launch_ns = 1000.0
+    byte_ns = 0.03
+    doubt = 0.1  # the surcharge on a node unlike any of the input's: a smaller gain changes nothing
+
+    def hosts(self, node: Node) -> bool:
+        """Whether the node's kernel takes in simple operators that follow it."""
+        return is_product(node)
+
+    def follows(self, node: Node) -> bool:
+        """Whether it is such an operator, given that its other operands are constants."""
+        return Trait.POINTWISE in node.op.traits or node.op in (ops.bias_add, ops.prelu)
+
+    def arithmetic_ns(self, node: Node) -> float:
+        return node.value.elements * sum(count * _STEP_NS[unit] for unit, count in node.work.items())
+
+    def time(self, nodes: Sequence[Node]) -> float:
+        """Of a kernel in which each idiom is one node."""
+        moved = moved_bytes(nodes)
+        return self.launch_ns + (moved and moved * self.byte_ns + sum(map(self.arithmetic_ns, nodes)))
+
+    def state(self, node: Node, inlined: Sequence[Hashable | None]) -> Hashable | None:
+        """As `fuse` gives it, for a kernel in which each idiom is one node."""
+        if all(state is None for state in inlined):
+            return _OPEN if self.hosts(node) else _CLOSED
+        data = [(x, state) for x, state in zip(node.operands, inlined, strict=True) if not x.is_constant]
+        fits = len(data) == 1 and data[0][1] is _OPEN and data[0][0].elements == node.value.elements
+        return _OPEN if fits and self.follows(node) else None
+
+    def cost(self, kernel: Kernel) -> float:
+        return self.time(list(_condensed(kernel.nodes)))
+
+    def groups(self, snapshot: Snapshot) -> Iterator[Sequence[Node]]:
+        condensed = _condensed([node for value in snapshot.values for node in value.nodes])
+        readers = Counter(x for node in condensed for x in set(node.operands))
+        kernels: dict[Value, list[Node]] = {}
+        states: dict[Value, Hashable] = {}
+        for node, parts in condensed.items():
+            inlined = [states.get(x) if readers[x] == 1 else None for x in node.operands]
+            if _OPEN in inlined and self.state(node, inlined):
+                kernels[node.value] = [*kernels.pop(node.operands[inlined.index(_OPEN)]), *parts]
+            else:
+                inlined, kernels[node.value] = [None] * len(inlined), list(parts)
+            states[node.value] = self.state(node, inlined)
+        return iter(kernels.values())
+
+    def search(self, snapshot: Snapshot, extractor: Extractor, deadline: Deadline) -> Mapping[Value, Node]:
+        prices = _Search(self, snapshot)
+        selected: dict[Value, Node] = {}
+        for node in extractor(prices.snapshot, prices, ()):
+            for part in prices.parts[node]:  # the first for each value, which leaves no cycle
+                selected.setdefault(part.value, part)
+        return selected
+
+
+def _as_node(idiom: Idiom) -> Node:
+    work = idiom.op.work
+    assert not callable(work)
+    kind = Kind.OPAQUE if Trait.NORMALIZES in idiom.op.traits else Kind.ELEMENTWISE
+    return replace(
+        idiom.parts[-1], op=idiom.op, attrs=Attrs({}), kind=kind, operands=(idiom.operand,), work=work
+    )
+
+
+def _condensed(nodes: Sequence[Node]) -> dict[Node, Sequence[Node]]:
+    """The nodes of a fixed program with each idiom as one, and the parts of each."""
+    idioms = idioms_among(nodes)
+    inner = {part for idiom in idioms.values() for part in idiom.parts[:-1]}
+    return dict(
+        (_as_node(idiom), idiom.parts) if (idiom := idioms.get(node.value)) else (node, (node,))
+        for node in nodes
+        if node not in inner
+    )
+
+
+def _signature(node: Node) -> Hashable:
+    """Equal for nodes that run alike, whatever their weights and padding."""
+    op = ops.add if node.op is ops.bias_add else node.op
+    return op, node.value.type, sum(node.work.values()) if is_product(node) else None
+
+
+class _Search(CostModel):
+    """A copy of the e-graph in which each of the input's idioms is a node too, and the prices for choosing."""
+
+    def __init__(self, model: Estimate, snapshot: Snapshot) -> None:
+        self._model = model
+        self.name = model.name
+        written = [node for node in dict.fromkeys(snapshot.node_of.values()) if node.value.source is None]
+        parts: dict[Node, Sequence[Node]] = {
+            node: (node,) for value in snapshot.values for node in value.nodes
+        }
+        condensed = _condensed(written)
+        parts |= condensed
+        values = {value: replace(value, nodes=[]) for value in snapshot.values}
+        self.parts: dict[Node, Sequence[Node]] = {}
+        for node, own in parts.items():
+            copy = replace(node, value=values[node.value], operands=tuple(values[x] for x in node.operands))
+            copy.value.nodes.append(copy)
+            self.parts[copy] = own
+        self.snapshot = Snapshot(list(values.values()), values[snapshot.root], {}, {})
+        readers = Counter(x for node in condensed for x in set(node.operands))
+        self._shared = {values[x] for x, count in readers.items() if count > 1}
+        familiar = {_signature(node) for node in parts if node.is_input}
+        self._extra = {
+            node: _CLUTTER * len(own) + (_signature(node) not in familiar) * model.doubt * model.time([node])
+            for node, own in self.parts.items()
+        }
+
+    def cost(self, kernel: Kernel) -> float:
+        return self._model.time(kernel.nodes) + math.fsum(self._extra[node] for node in kernel.nodes)
+
+    def fuse(self, node: Node, operands: Sequence[Hashable | None]) -> Hashable | None:
+        """A runtime never computes a value twice, so one that others read too is stored."""
+        if any(
+            state is not None and x in self._shared for x, state in zip(node.operands, operands, strict=True)
+        ):
+            return None
+        return self._model.state(node, operands)
