@@ -20,18 +20,23 @@ from lowering.ir.program import Program, as_program
 from lowering.ir.types import TensorType
 
 _SWEEPS = 4  # over the rates, since each probe depends a little on rates other than its own
+_STEPS = 60  # of the joint fit
+_USUAL_ERROR = 0.1  # a probe that is further off counts for less and less
+_PULL = 0.01  # of each rate towards its default, in probes
 _TIMER = partial(measure, seconds=8.0)
 
 
 def timed(target: Target, programs: Sequence[Program], threads: int, timer: Timer) -> list[float]:
     """The nanoseconds of each program, less those of a call from Python with as many inputs."""
     arrays: dict[tuple[str, TensorType], Array] = {}
+    rng = np.random.default_rng(0)
 
     def subject(program: Program) -> Callable[[], object]:
         inputs = {}
         for name, param in program.function().inputs.items():
             if (name, param.tensor_type) not in arrays:
-                arrays[name, param.tensor_type] = np.ones(list(map(fixed, param.shape)), param.dtype)
+                values = 1 + rng.random(list(map(fixed, param.shape)), np.float32) / 2
+                arrays[name, param.tensor_type] = np.asarray(values).astype(param.dtype)
             inputs[name] = arrays[name, param.tensor_type]
         return partial(target.compile(program, threads=threads), inputs)
 
@@ -44,7 +49,33 @@ def timed(target: Target, programs: Sequence[Program], threads: int, timer: Time
 
 
 def fitted(calibration: Calibration, times: Mapping[str, Sequence[float]]) -> Rates:
-    """The least squared error of the logarithm, found for one rate at a time on ever finer grids."""
+    """The rates that give the least squared error of the times' logarithms."""
+    return (_fitted_jointly if calibration.is_linear else _fitted_in_turn)(calibration, times)
+
+
+def _fitted_jointly(calibration: Calibration, times: Mapping[str, Sequence[float]]) -> Rates:
+    """Gauss-Newton on the rates' logarithms, which keeps them above 0.
+
+    What the probes leave open stays as in the defaults, but for one factor by which all rates may differ.
+    """
+    names, start = list(calibration.defaults), np.array(list(calibration.defaults.values()))
+    units = [dict(zip(names, unit.tolist(), strict=True)) for unit in np.eye(len(names))]
+    predictors = [calibration.predictor(program) for each in calibration.probes.values() for program in each]
+    amounts = np.array([list(map(predicted, units)) for predicted in predictors])
+    measured = np.log([ns for kind in calibration.probes for ns in times[kind]])
+    pull = _PULL * (np.eye(len(names)) - 1 / len(names))
+    changes = np.zeros(len(names))
+    for _ in range(_STEPS):
+        parts = amounts * start * np.exp(changes)
+        errors, slopes = measured - np.log(parts.sum(1)), parts / parts.sum(1, keepdims=True)
+        weighted = slopes.T * (_USUAL_ERROR / np.maximum(abs(errors), _USUAL_ERROR))
+        step = np.linalg.solve(weighted @ slopes + pull, weighted @ errors - pull @ changes)
+        changes += np.clip(step, -0.5, 0.5) / 2
+    return {name: float(f"{rate:.3g}") for name, rate in zip(names, start * np.exp(changes), strict=True)}
+
+
+def _fitted_in_turn(calibration: Calibration, times: Mapping[str, Sequence[float]]) -> Rates:
+    """One rate at a time, to its own probes, on ever finer grids."""
     rates = dict(calibration.defaults)
     predictors = {rate: list(map(calibration.predictor, each)) for rate, each in calibration.probes.items()}
 

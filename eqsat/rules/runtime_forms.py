@@ -10,7 +10,7 @@ from eqsat.rules.guards import constant, full_rank
 from eqsat.rules.language import require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
-from lowering.ir import dims
+from lowering.ir import dims, dtypes
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr
 from lowering.ops.reshapes import reshaped
@@ -94,6 +94,20 @@ def sum_as_product(root: Term, x: Term) -> Expr:
     ones = np.full((1, count), 1 / count if root.op is ops.mean else 1)
     rows = reshaped(x, (*x.shape[: axes[0]], count, rest))
     return reshaped(ops.matmul(constant(ones, root.dtype), rows), root.shape)
+
+
+@rule("add(a, b)", exact=True, examples=[example(lambda a, b: a + b, (2, 3, 4), (2, 3, 4))])
+def sum_at_higher_rank(root: Term, a: Term, b: Term) -> Expr:
+    """A sum with one more axis is not fused into the layer norm after it, by a kernel slower than the two."""
+    require(a.shape == root.shape, "the first operand is broadcast")
+    return ops.squeeze(ops.expand_dims(a, 0) + b, 0)
+
+
+@rule("multiply(x, x)", exact=False, examples=[example(lambda x: x * x, (3, 4))])
+def square_as_power(root: Term, x: Term) -> Expr:
+    """A norm is fused only if its square is spelled as a power."""
+    require(dtypes.is_float(root.dtype), "a power of integers is computed in floats")
+    return ops.power(x, constant(np.asarray(2), root.dtype))
 
 
 @rule(

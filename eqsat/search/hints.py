@@ -195,6 +195,18 @@ def _unscaled(x: Term) -> Iterable[Term]:
     return (y for a, b in pairs if a.is_constant != b.is_constant for y in (a, b))
 
 
+def is_skip_connection(bound: Bound) -> None:
+    root = bound["root"]
+    worthwhile(root.rank == 3 and bound["a"].shape == bound["b"].shape, "it is no sum of two sequences")
+    worthwhile(not bound["a"].is_constant, "the axis would fold into a constant")
+    centered = root.users(ops.mean) and root.users(ops.subtract)
+    worthwhile(root.users(ops.layer_norm) or centered, "no layer norm reads it")
+
+
+def is_averaged(bound: Bound) -> None:
+    worthwhile(bound["root"].users(ops.mean), "it is in no norm")
+
+
 def sums_long_runs(bound: Bound) -> None:
     shape, axes = bound["x"].shape, bound["root"].attrs["axis"]
     count = dims.product(shape[axis] for axis in axes)

@@ -20,11 +20,12 @@ Rates: TypeAlias = Mapping[str, float]
 class Calibration:
     """What it takes to fit a cost model's rates to a machine."""
 
-    probes: Mapping[str, Sequence[Program]]  # for each rate, programs whose time depends on it above all
+    probes: Mapping[str, Sequence[Program]]  # by the rate that they depend on most; if linear, by kind
     defaults: Rates
     predictor: Callable[[Program], Callable[[Rates], float]]  # a program's nanoseconds under any rates
     section: Callable[[Rates], dict[str, Any]]  # the rates as a profile holds them
     limits: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    is_linear: bool = False  # predictions are linear in the rates, so all are fitted to all probes at once
 
 
 class Target:

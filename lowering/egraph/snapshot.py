@@ -33,6 +33,7 @@ class Value:
     uses: int = 0  # in the input program
     surcharge: float = 0.0  # on a kernel that reads it, by which extraction is kept from large constants
     is_constant: bool = field(init=False)
+    is_fixed: bool = False  # it follows from constants and stored weights alone, so a runtime can fold it
 
     def __post_init__(self) -> None:
         self.is_constant = self.source is not None and self.source.op is CONST
@@ -161,6 +162,8 @@ def _snapshot(
     node_of = {node: nodes[key] for node, term in term_of.items() if (key := node_key(term)) in nodes}
     for value, count in _uses(set(node_of.values())).items():
         value.uses = count
+    for value in values.values():
+        value.is_fixed = value.is_constant or any(map(_is_fixed, value.nodes))
     return Snapshot(list(values.values()), value_of[function.result], value_of, node_of)
 
 
@@ -169,6 +172,12 @@ def _node(expr: Expr, value: Value, operands: tuple[Value, ...], view: Viewpoint
     work = op.work(expr.attrs, value.type, *(x.type for x in operands)) if callable(op.work) else op.work
     kind = view.kinds.get(op.name, op.kind) if op.is_pure(expr.attrs) else op.kind
     return Node(expr, op, expr.attrs, kind, value, operands, work, is_input)
+
+
+def _is_fixed(node: Node) -> bool:
+    if not node.operands and node.attrs.get("name") == "initializer":
+        return True
+    return node.op.is_pure(node.attrs) and all(x.is_fixed for x in node.operands)
 
 
 def _uses(nodes: Iterable[Node]) -> Counter[Value]:

@@ -33,7 +33,7 @@ def clock(monkeypatch):
 
 
 def result():
-    return eqsat.optimize(model(), measure=True, typical_shape={"x": (1, 32, 2000)})
+    return eqsat.optimize(model(), measure=True, threads=1, typical_shape={"x": (1, 32, 2000)})
 
 
 def test_the_fastest_is_kept(clock):

@@ -30,6 +30,6 @@ class OnnxRuntime(ModelTarget):
         return Session
 
     def calibration(self) -> Calibration:
-        from eqsat.targets.onnxruntime.probes import calibration
+        from eqsat.targets.onnxruntime.calibration import calibration
 
         return calibration()

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from eqsat.targets.onnxruntime.matching import number_in, shape_of
+from eqsat.targets.onnxruntime.matching import producers
+from eqsat.targets.onnxruntime.operators import number_in, shape_of
 from eqsat.targets.onnxruntime.steps import Blocking, Step, conv_blocking, is_per_channel
 from lowering import ops
 from lowering.egraph.snapshot import Node, Value
@@ -21,7 +22,7 @@ def conv_steps(node: Node, block: int) -> Iterator[Step]:
     yield from _affine(node, block, _MAX_FOLDED)
     yield from _summed(node, block)
     for x, parts in _activations(node):
-        for producer in _producers(x):
+        for producer in producers(x):
             steps = list(_affine(producer, block, _MAX_FOLDED))
             steps += _summed(producer, block) if node.op in _AFTER_SUM else ()
             for step in steps:
@@ -30,16 +31,12 @@ def conv_steps(node: Node, block: int) -> Iterator[Step]:
                     yield replace(step, parts=(*step.parts, *parts), activation=node)
 
 
-def _producers(value: Value) -> list[Node]:
-    return value.nodes if value.source is None else []
-
-
 def _activations(node: Node) -> Iterator[tuple[Value, tuple[Node, ...]]]:
     if node.op in _ACTIVATIONS or node.op is ops.hard_swish:
         yield node.operands[0], (node,)
     elif node.op is ops.multiply:
         for x, gate in (node.operands, node.operands[::-1]):
-            for inner in _producers(gate):
+            for inner in producers(gate):
                 if inner.op is ops.hard_sigmoid and inner.operands[0] is x and _is_hard_swish_gate(inner):
                     yield x, (inner, node)
 
@@ -54,11 +51,11 @@ def _affine(node: Node, block: int, depth: int) -> Iterator[Step]:
         kernel = "ConvTranspose" if "output_padding" in node.attrs else "Conv"
         yield (alone := Step(kernel, (node,), conv_blocking(node, block), node))
         if kernel == "Conv" and node.is_input:
-            pads = filter(_pads_space_with_zeros, _producers(node.operands[0]))
+            pads = filter(_pads_space_with_zeros, producers(node.operands[0]))
             yield from (replace(alone, parts=(pad, node)) for pad in pads)
         return
     for x, parts in _shifts_and_scales(node) if depth else ():
-        for producer in _producers(x):
+        for producer in producers(x):
             if Trait.CONVOLVES in producer.op.traits and node.op in (ops.add, ops.bias_add):
                 yield from (replace(step, parts=(*step.parts, node)) for step in _affine(producer, block, 0))
             # Only where the input has it so: rules offer the same kernel with the folding done.
@@ -79,7 +76,7 @@ def _shifts_and_scales(node: Node) -> Iterator[tuple[Value, tuple[Node, ...]]]:
     if (node.op is ops.bias_add and node.attrs["axis"] == 1) or node.op is ops.batch_norm:
         yield node.operands[0], (node,)
     elif node.op is ops.field:
-        for norm in _producers(node.operands[0]):
+        for norm in producers(node.operands[0]):
             if norm.op is ops.batch_norm and all(x.is_constant for x in norm.operands[1:]):
                 yield norm.operands[0], (norm, node)
     elif node.op in (ops.add, ops.multiply):

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from eqsat.targets.onnxruntime.conv_fusions import conv_steps
-from eqsat.targets.onnxruntime.matching import Match, dtype_of, matches, number_in, onnx_name, shape_of
+from eqsat.targets.onnxruntime.matching import Match, matches, producers
+from eqsat.targets.onnxruntime.operators import dtype_of, name_of, number_in, shape_of
+from eqsat.targets.onnxruntime.product_fusions import product_steps
 from eqsat.targets.onnxruntime.steps import Blocking, Step, blocking_of
 from lowering import ops
 from lowering.egraph.patterns import Pattern, parse_pattern
-from lowering.egraph.snapshot import Node
-from lowering.ir import dims
+from lowering.egraph.snapshot import Node, Value
 from lowering.ir.operator import Operator, Trait
 
 _Condition = Callable[[Match], bool]
@@ -46,12 +47,22 @@ def _fusion(
 
 def steps_ending_in(node: Node, block: int) -> Iterator[Step]:
     """The node alone comes first."""
+    if node.value.is_fixed:  # the runtime computes it when it loads the model
+        yield Step(None, (node,))
+        return
+    for step in _steps_ending_in(node, block):
+        yield step
+        yield from filter(_is_well_formed, _with_skip_connection(step))
+
+
+def _steps_ending_in(node: Node, block: int) -> Iterator[Step]:
     if Trait.CONVOLVES not in node.op.traits:
         yield Step(None, (node,), blocking_of(node, block))
     yield from filter(_is_well_formed, conv_steps(node, block))
+    yield from filter(_is_well_formed, product_steps(node))
     for fusion in _FUSIONS.get(node.op, ()):
         for match in matches(fusion.pattern, node):
-            if dtype_of(node.value) in ("float32", "uint8", "int8") and fusion.holds(match):
+            if fusion.holds(match) and (dtype_of(node.value) != "float64" or "Norm" in fusion.kernel):
                 anchor = match("anchor") if "anchor" in match.values else None
                 step = Step(fusion.kernel, tuple(match.nodes.values()), fusion.blocking, anchor)
                 if _is_well_formed(step):
@@ -75,39 +86,6 @@ def _are(match: Match, **numbers: float) -> bool:
 
 def _is_row(match: Match, name: str) -> bool:
     return shape_of(match.values[name]) == shape_of(match.values["root"])[-1:]
-
-
-_PRODUCT = "anchor := (matmul | dense)()"
-
-
-@_fusion("Gemm", f"add({_PRODUCT}, bias)")
-def _gemm(match: Match) -> bool:
-    a, b = match("anchor").operands
-    if match("anchor").value.type != match("root").value.type or len(shape_of(b)) != 2:
-        return False
-    return len(shape_of(a)) == 2 or (dims.is_static(match("root").expr.shape) and _is_row(match, "bias"))
-
-
-@_fusion("FusedGemm", f"(relu | leaky_relu | sigmoid | tanh | hard_sigmoid)(add({_PRODUCT}, bias))")
-def _gemm_with_activation(match: Match) -> bool:
-    return all(len(shape_of(x)) == 2 for x in (*match("anchor").operands, match.values["root"]))
-
-
-@_fusion(
-    "FusedMatMul",
-    "multiply(anchor := matmul(), scale := const())",
-    "divide(anchor := matmul(), scale := const())",
-    "matmul(multiply(x, scale := const()))",
-    "matmul(x, multiply(y, scale := const()))",
-)
-def _scaled_product(match: Match) -> bool:
-    return number_in(match.values["scale"]) is not None
-
-
-@_fusion("FusedMatMul", "matmul(moved := transpose())", "matmul(x, moved := transpose())")
-def _transposed_product(match: Match) -> bool:
-    axes = match("moved").attrs["axes"]
-    return bool(axes == (*range(len(axes) - 2), len(axes) - 1, len(axes) - 2))
 
 
 @_fusion(
@@ -137,27 +115,68 @@ _fusion("Gelu", *_gelu_patterns("x"), blocking=Blocking.FOLLOWS)(_is_gelu)
 
 @_fusion("BiasGelu", "gelu(add(y, bias))", *_gelu_patterns("x := add(y, bias)"))
 def _biased_gelu(match: Match) -> bool:
-    return _is_row(match, "bias") and _is_gelu(match)
+    return _is_row(match, "bias") and _is_gelu(match) and match("root").attrs.get("approximate") != "tanh"
 
 
-def _over_root_mean_square(y: str) -> str:
-    return f"divide({y}, sqrt(add(spread := mean(power(y, two := const())), const())))"
+@_fusion("FastGelu", "gelu(add(y, bias))")
+def _biased_fast_gelu(match: Match) -> bool:
+    return _is_row(match, "bias") and match("root").attrs["approximate"] == "tanh"
 
 
-@_fusion(
-    "LayerNormalization",
-    f"add(multiply({_over_root_mean_square('y := subtract(x, center := mean(x))')}, gamma), beta)",
-)
-@_fusion("SimplifiedLayerNormalization", f"multiply({_over_root_mean_square('y')}, gamma)")
+def _normalized(y: str) -> list[str]:
+    """The runtime makes a division of a product with a reciprocal, and lets a norm's dtype differ inside."""
+    spread = "add(spread := mean(power(y, two := const())), const())"
+    quotients = (
+        f"divide({y}, sqrt({spread}))",
+        f"multiply({y}, rsqrt({spread}))",
+        f"multiply({y}, divide(one := const(), sqrt({spread})))",
+    )
+    return [f"multiply({each}, gamma)" for quotient in quotients for each in (quotient, f"cast({quotient})")]
+
+
+def _layer_norms() -> list[str]:
+    centered = "subtract(x, center := mean(x))"
+    return [
+        f"add({each}, beta)" for y in (centered, f"cast({centered})") for each in _normalized(f"y := {y}")
+    ]
+
+
+@_fusion("LayerNormalization", *_layer_norms())
+@_fusion("SimplifiedLayerNormalization", *_normalized("y"))
 def _spelled_norm(match: Match) -> bool:
     last = (len(shape_of(match.values["root"])) - 1,)
     means = (match(name) for name in ("spread", "center") if name in match.values)
     vectors = (name for name in ("gamma", "beta") if name in match.values)
     return (
         _are(match, two=2)
+        and ("one" not in match.values or _are(match, one=1))
         and all(mean.attrs["axis"] == last and mean.attrs["keepdims"] for mean in means)
         and all(_is_row(match, name) for name in vectors)
     )
+
+
+def normalized_by(step: Step) -> Value | None:
+    """The data of a step that is a layer norm."""
+    if step.kernel == "LayerNormalization" or (step.kernel is None and step.parts[0].op is ops.layer_norm):
+        return step.parts[0].operands[0]
+    return None
+
+
+def is_skip_connection(node: Node) -> bool:
+    """Whether it is a sum that a layer norm takes in, if nothing else reads it."""
+    if node.op is not ops.add or len(shape_of(node.value)) != 3 or dtype_of(node.value) == "float64":
+        return False
+    return all(x.shape == node.expr.shape for x in node.expr.operands)
+
+
+def _with_skip_connection(norm: Step) -> Iterator[Step]:
+    x = normalized_by(norm)
+    for total in filter(is_skip_connection, producers(x) if x else ()):
+        yield Step("SkipLayerNormalization", (total, *norm.parts))
+        for inner in (node for summand in total.operands for node in producers(summand)):
+            bias = inner.operands[1] if inner.op is ops.add else None
+            if bias and bias.is_constant and shape_of(bias) == shape_of(total.value)[-1:]:
+                yield Step("SkipLayerNormalization", (inner, total, *norm.parts))
 
 
 _DEQUANTIZED = "multiply(cast(anchor := foreign()), scale)"
@@ -165,7 +184,7 @@ _DEQUANTIZED = "multiply(cast(anchor := foreign()), scale)"
 
 @_fusion("MatMulIntegerToFloat", _DEQUANTIZED, f"add({_DEQUANTIZED}, bias := const())")
 def _dequantized_product(match: Match) -> bool:
-    return onnx_name(match("anchor")) == "MatMulInteger" and (
+    return name_of(match("anchor")) == "MatMulInteger" and (
         "bias" not in match.values or _is_row(match, "bias")
     )
 
@@ -175,5 +194,5 @@ _BETWEEN = "anchor := (convolves | matmul | add | multiply)(a := opaque(), b := 
 
 @_fusion("QLinear", f"opaque({_BETWEEN})", f"opaque(bias_add({_BETWEEN}, opaque()))")
 def _quantized_group(match: Match) -> bool:
-    names = [onnx_name(match(name)) for name in ("a", "b", "root")]
+    names = [name_of(match(name)) for name in ("a", "b", "root")]
     return names == ["DequantizeLinear", "DequantizeLinear", "QuantizeLinear"]

@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 from lowering.egraph.patterns import Pattern
 from lowering.egraph.snapshot import Node, Value
-from lowering.ir.dims import fixed
 from lowering.ir.expr import CONST
-from lowering.ir.types import TensorType
 
 
 class Match(NamedTuple):
@@ -20,25 +18,8 @@ class Match(NamedTuple):
         return self.nodes[self.values[name]]
 
 
-def shape_of(value: Value) -> tuple[int, ...]:
-    """At the typical sizes. What is no tensor counts as a scalar."""
-    return tuple(fixed(dim) for dim in value.type.shape) if isinstance(value.type, TensorType) else ()
-
-
-def dtype_of(value: Value) -> str:
-    return value.type.dtype if isinstance(value.type, TensorType) else ""
-
-
-def number_in(value: Value) -> float | None:
-    """The element of a constant that has just one."""
-    if value.source is None or not value.is_constant or value.elements != 1:
-        return None
-    return float(value.source.attrs["value"].array().reshape(()))
-
-
-def onnx_name(node: Node) -> str | None:
-    """The operator of a node that is only passed through."""
-    return node.attrs.get("name") if "source" in node.attrs else None
+def producers(value: Value) -> list[Node]:
+    return value.nodes if value.source is None else []
 
 
 def matches(pattern: Pattern, node: Node, found: Match | None = None) -> Iterator[Match]:

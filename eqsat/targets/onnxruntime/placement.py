@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import enum
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from eqsat.cost.protocol import CostModel, Kernel
-from eqsat.targets.onnxruntime.fusions import steps_ending_in
-from eqsat.targets.onnxruntime.prices import reorder_time, step_time
-from eqsat.targets.onnxruntime.rates import Rates
+from eqsat.targets.onnxruntime.fusions import is_skip_connection, normalized_by, steps_ending_in
+from eqsat.targets.onnxruntime.outlook import Outlook
 from eqsat.targets.onnxruntime.steps import FROM_CHANNELS_LAST, TO_CHANNELS_LAST, Blocking, Step, is_transpose
 from lowering import ops
 from lowering.deadline import Deadline
@@ -41,7 +41,7 @@ class Placement(CostModel):
 
     name = "onnxruntime"
 
-    def __init__(self, snapshot: Snapshot, rates: Rates, doubt: float, deadline: Deadline) -> None:
+    def __init__(self, snapshot: Snapshot, outlook: Outlook, doubt: float, deadline: Deadline) -> None:
         self._values: dict[tuple[Value, _Form], Value] = {}
         self._nodes: dict[Hashable, Node] = {}
         self._origin: dict[Node, Node] = {}
@@ -52,27 +52,35 @@ class Placement(CostModel):
         steps = [
             step
             for node in deadline.checking(nodes)
-            for step in steps_ending_in(node, rates.block)
+            for step in steps_ending_in(node, outlook.block)
             if _is_offered(step)
         ]
         blocked = _blockable(steps)
+        only_normalized = _only_normalized(steps, nodes)
         familiar = {_signature(node) for node in nodes if node.is_input}
         for step in deadline.checking(steps):
             known = familiar.issuperset(map(_signature, [step.anchor] if step.anchor else step.parts))
-            price = step_time(step, rates) * (1 if known else 1 + doubt) + _CLUTTER * len(step.parts)
+            factor, clutter = 1 if known else 1 + doubt, _CLUTTER * len(step.parts)
             if step.data is None:
-                self._add_step(step, _Form.PLAIN, price)
+                price = outlook.step_time(step, blocked=False)
+                if (
+                    step.output in only_normalized
+                    and step.kernel is None
+                    and is_skip_connection(step.parts[0])
+                ):
+                    price += outlook.skip_time(step.output)  # the runtime fuses it, although that is slower
+                self._add_step(step, _Form.PLAIN, price * factor + clutter)
             if _can_block(step, blocked):
-                self._add_step(step, _Form.BLOCKED, price)
+                self._add_step(step, _Form.BLOCKED, outlook.step_time(step, blocked=True) * factor + clutter)
         root = self._value(snapshot.root, _Form.PLAIN)
         for value, form in list(self._values):
             if form is not _Form.PLAIN:
-                self._add_reorders(value, form, value in blocked, reorder_time(value, rates))
+                self._add_reorders(value, form, value in blocked, outlook.reorder_time(value))
         for node in nodes:
             if is_transpose(node, TO_CHANNELS_LAST) and node.operands[0] in blocked:
-                self._add_move(node, _Form.BLOCKED, _Form.PLAIN, reorder_time(node.value, rates))
+                self._add_move(node, _Form.BLOCKED, _Form.PLAIN, outlook.reorder_time(node.value))
             elif is_transpose(node, FROM_CHANNELS_LAST) and (node.value, _Form.REORDERED) in self._values:
-                self._add_move(node, _Form.PLAIN, _Form.REORDERED, reorder_time(node.value, rates))
+                self._add_move(node, _Form.PLAIN, _Form.REORDERED, outlook.reorder_time(node.value))
         self.snapshot = Snapshot(self._numbered(), root, {}, {})
 
     def cost(self, kernel: Kernel) -> float:
@@ -122,8 +130,8 @@ class Placement(CostModel):
         bodies: dict[Value, frozenset[Node]] = {}
         nodes = []
         for part in step.parts:
-            forms = [_Form.PLAIN if x.is_constant else form for x in part.operands]
-            if step.data is not None and part is step.parts[0] and not step.data.is_constant:
+            forms = [_Form.PLAIN if x.is_fixed else form for x in part.operands]
+            if step.data is not None and part is step.parts[0] and not step.data.is_fixed:
                 forms[0] = data_form
             nodes.append(node := self._node(part, form, tuple(map(self._value, part.operands, forms))))
             inner = [bodies[x] for x in node.operands if x in bodies]
@@ -159,13 +167,28 @@ def _is_offered(step: Step) -> bool:
     return len(step.parts) == 1 or all(part.op is not ops.batch_norm for part in step.parts)
 
 
+def _only_normalized(steps: Sequence[Step], nodes: Sequence[Node]) -> set[Value]:
+    """The values that a layer norm reads, and in all likelihood nothing else."""
+    own: defaultdict[Value, set[Value]] = defaultdict(set)
+    for step in steps:
+        if (x := normalized_by(step)) is not None:
+            own[x].update(part.value for part in step.parts)
+    found = set(own)
+    for node in nodes:
+        for x in node.operands:
+            stays = node.is_input and node.op is not ops.shape_of if x.uses else node.op is ops.add
+            if stays and x in found and node.value not in own[x]:
+                found.remove(x)
+    return found
+
+
 def _signature(node: Node) -> Hashable:
     """Equal for nodes that run alike. Any two ways to add a constant do."""
     if Trait.CONVOLVES in node.op.traits:  # its padding may have been a node of its own
         attrs = tuple(value for name, value in node.attrs.items() if name != "padding")
         return node.op, attrs, node.operands[1].type, node.value.type
     op = ops.add if node.op is ops.bias_add else node.op
-    operands = frozenset(x.type for x in node.operands if not x.is_constant)
+    operands = frozenset(x.type for x in node.operands if not x.is_fixed)
     return op, None if op is ops.add else node.attrs, operands
 
 

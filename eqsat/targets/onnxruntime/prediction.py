@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from eqsat.targets.onnxruntime.fusions import steps_ending_in
-from eqsat.targets.onnxruntime.prices import reorder_time, step_time
+from eqsat.targets.onnxruntime.prices import reorder_work, step_work
+from eqsat.targets.onnxruntime.prices.work import Term, times
 from eqsat.targets.onnxruntime.rates import Rates
 from eqsat.targets.onnxruntime.steps import FROM_CHANNELS_LAST, TO_CHANNELS_LAST, Blocking, Step, is_transpose
 from lowering.egraph.snapshot import Node, Snapshot, Value
@@ -19,6 +20,7 @@ class Prediction:
         self.rates = rates
         self.blocked: set[Value] = set()
         self._steps: dict[Value, Step] = {}  # the longest that can end in each value
+        self._work: dict[Value, list[Term]] = {}  # of that step, with its share of the reorders
         self._added: dict[Value, float] = {}  # the time that its node adds to that step
 
     def steps(self, snapshot: Snapshot) -> list[Step]:
@@ -35,6 +37,14 @@ class Prediction:
     def time(self, nodes: Sequence[Node]) -> float:
         self._settle(nodes[-1].value)
         return max(sum(self._added.get(node.value, 0.0) for node in nodes), 0.0)
+
+    def work(self, snapshot: Snapshot) -> list[Term]:
+        """Of the whole program, with the reorder of its result."""
+        terms = [term for step in self.steps(snapshot) for term in self._work[step.output]]
+        return [
+            *terms,
+            *(reorder_work(snapshot.root, self.rates.block) if snapshot.root in self.blocked else ()),
+        ]
 
     def reorders(self, step: Step) -> list[Value]:
         """The inputs that are not in the layout in which the step reads them."""
@@ -62,20 +72,30 @@ class Prediction:
         if follows or step.data is not None:
             self.blocked.add(value)
         inner = sum(self._added.get(part.value, 0.0) for part in step.parts[:-1])
-        self._added[value] = self._time(step) - inner
+        self._work[value] = self._work_of(step)
+        self._added[value] = self.rates.time(self._work[value]) - inner
 
-    def _time(self, step: Step) -> float:
+    def _work_of(self, step: Step) -> list[Term]:
         """One reorder serves all who need it, so each reader of a value is charged its share."""
-        readers = _readers(step)
-        reorders = self.reorders(step)
-        time = sum(reorder_time(x, self.rates) * readers[x] / max(x.uses, 1) for x in reorders)
+        block, reorders = self.rates.block, self.reorders(step)
+        work: list[Term] = []
+        for x in reorders:
+            work += times(_readers(step)[x] / max(x.uses, 1), reorder_work(x, block))
         if reorders and is_transpose(step.parts[-1], TO_CHANNELS_LAST):
-            return time
-        if (x := step.data) in reorders and x and x.uses == 1 and x.nodes and x not in self.blocked:
-            time -= self._added[x] if is_transpose(x.nodes[0], FROM_CHANNELS_LAST) else 0
-        return time + step_time(step, self.rates)
+            return work
+        for x in reorders:
+            if (
+                x.uses == 1
+                and x not in self.blocked
+                and x.nodes
+                and is_transpose(x.nodes[0], FROM_CHANNELS_LAST)
+            ):
+                work += times(-1, iter(self._work[x]))
+        return [*work, *step_work(step, block, step.output in self.blocked)]
 
     def _is_possible(self, step: Step) -> bool:
+        if len(step.parts) == 1:
+            return True
         readers = _readers(step)
         private = all(part.value.uses == readers[part.value] for part in step.parts[:-1])
         return private and (step.summand is None or step.summand in self.blocked)

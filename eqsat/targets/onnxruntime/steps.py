@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from eqsat.targets.onnxruntime.matching import dtype_of, shape_of
+from eqsat.targets.onnxruntime.operators import RESIZES, dtype_of, name_of, resizing, shape_of
 from lowering import ops
 from lowering.egraph.snapshot import Node, Value
 
@@ -32,6 +32,8 @@ class Step:
     anchor: Node | None = None  # the convolution, product or norm that takes most of the time
     activation: Node | None = None
     summand: Value | None = None  # what a blocked convolution adds its result to
+    flips: tuple[bool, bool] = (False, False)  # the operands whose transposes a product takes over
+    scaled: bool = False  # whether it takes over a factor
 
     @property
     def output(self) -> Value:
@@ -41,7 +43,7 @@ class Step:
     def inputs(self) -> tuple[Value, ...]:
         """Without the constants."""
         inside = {part.value for part in self.parts}
-        read = (x for part in self.parts for x in part.operands if x not in inside and not x.is_constant)
+        read = (x for part in self.parts for x in part.operands if x not in inside and not x.is_fixed)
         return tuple(dict.fromkeys(read))
 
     @property
@@ -58,13 +60,13 @@ def is_image(value: Value) -> bool:
 def is_per_channel(constant: Value, result: Value) -> bool:
     shape, full = shape_of(constant), shape_of(result)
     wanted = (1, *full[1:2], *[1] * (len(full) - 2))
-    return constant.is_constant and shape in (wanted, wanted[1:])
+    return constant.is_fixed and shape in (wanted, wanted[1:])
 
 
 def conv_blocking(conv: Node, block: int) -> Blocking:
     x, w = conv.operands
     plain = conv.attrs["data_layout"] == "NCHW" and conv.attrs["kernel_layout"] == "OIHW"
-    if block == 1 or conv.op is not ops.conv2d or not (plain and is_image(x) and w.is_constant):
+    if block == 1 or conv.op is not ops.conv2d or not (plain and is_image(x) and w.is_fixed):
         return Blocking.NEVER
     inputs, outputs, groups = shape_of(x)[1], shape_of(conv.value)[1], conv.attrs["groups"]
     if groups == 1 and inputs < block:
@@ -76,13 +78,13 @@ def conv_blocking(conv: Node, block: int) -> Blocking:
 
 def blocking_of(node: Node, block: int) -> Blocking:
     """Of a node that is no convolution, on its own."""
-    if block == 1 or not node.operands:
+    if block == 1 or not node.operands or node.value.is_fixed:
         return Blocking.NEVER
     if node.op is ops.field:
         norms = (each for each in node.operands[0].nodes if each.op is ops.batch_norm)
         return Blocking.FOLLOWS if any(norms) else Blocking.NEVER
     if node.op is ops.batch_norm:
-        return Blocking.FOLLOWS if all(x.is_constant for x in node.operands[1:]) else Blocking.NEVER
+        return Blocking.FOLLOWS if all(x.is_fixed for x in node.operands[1:]) else Blocking.NEVER
     if not is_image(node.value):
         return Blocking.NEVER
     x = node.operands[0]
@@ -94,7 +96,9 @@ def blocking_of(node: Node, block: int) -> Blocking:
 
 
 def _follows(node: Node, block: int) -> bool:
-    constants = [x for x in node.operands if x.is_constant]
+    if name_of(node) in RESIZES:
+        return resizing(node).can_block
+    constants = [x for x in node.operands if x.is_fixed]
     if node.op is ops.multiply and constants:  # it becomes a depthwise convolution
         return is_per_channel(constants[0], node.value)
     if constants:

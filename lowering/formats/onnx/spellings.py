@@ -75,7 +75,8 @@ def _divisor(x: Expr) -> Operand:
 
 def _divide(node: Expr, opset: int) -> Operand:
     a, b = node.operands
-    if node.dtype == "float32" and a.rank <= b.rank and _only_element(a) == 1:
+    # ONNX Runtime recognises a norm whose root is inverted by Div, and not by Reciprocal.
+    if node.dtype == "float32" and a.rank <= b.rank and _only_element(a) == 1 and b.op is not ops.sqrt:
         return call("Reciprocal", b)
     divisor, value = _divisor(b), constant_of(b)
     if divisor is b or value is None:
@@ -252,7 +253,7 @@ SPELLINGS: dict[Operator, Spelling] = {
         (ops.broadcast_to, ops.broadcast_to_like), lambda n, opset: _filled(n, opset, n.operands[0])
     ),
     ops.divide: _divide,
-    ops.rsqrt: lambda node, opset: call("Reciprocal", call("Sqrt", node.operands[0])),
+    ops.rsqrt: lambda node, opset: call("Div", _scalar(1, node.dtype), call("Sqrt", node.operands[0])),
     ops.mod: lambda node, opset: call("Mod", node.operands[0], _divisor(node.operands[1]), fmod=1),
     ops.floor_mod: _floor_mod,
     ops.left_shift: lambda node, opset: call("BitShift", *node.operands, direction="LEFT"),

@@ -2,7 +2,6 @@
 
 import json
 import math
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -12,10 +11,10 @@ from onnx_helpers import op_types, parsed
 import eqsat
 from eqsat.check import compare_programs
 from eqsat.measure.calibration import fitted
-from eqsat.targets.onnxruntime import probes
+from eqsat.targets.onnxruntime.calibration import block_size, calibration, saved_graph
 from eqsat.targets.onnxruntime.model import OnnxRuntimeModel
 from eqsat.targets.onnxruntime.prediction import Prediction
-from eqsat.targets.onnxruntime.rates import Rates
+from eqsat.targets.onnxruntime.rates import DEFAULTS, Rates
 from lowering.egraph.snapshot import Viewpoint, snapshot_of_function
 from lowering.formats.onnx import read_onnx, to_model
 from lowering.ir.operator import Kind
@@ -82,7 +81,7 @@ GRAPHS = {
 
 @pytest.fixture(scope="module")
 def block():
-    return probes.block_size()
+    return block_size()
 
 
 @pytest.mark.parametrize("name", GRAPHS)
@@ -92,7 +91,7 @@ def test_predicted_kernels_are_those_that_onnx_runtime_saves(name, block):
     steps = [s for s in prediction.steps(snapshot) if any(part.kind is not Kind.FREE for part in s.parts)]
     reordered = {x for step in steps for x in prediction.reorders(step)}
     reordered |= prediction.blocked & {snapshot.root}
-    saved = op_types(probes.saved_graph(to_model(program)))
+    saved = op_types(saved_graph(to_model(program)))
     reorders = sum(each.startswith("Reorder") for each in saved)
     assert (len(steps), len(reordered)) == (len(saved) - reorders, reorders), saved
 
@@ -127,13 +126,13 @@ def test_a_shift_that_padding_stops_becomes_a_depthwise_conv():
 
 def test_the_extra_axis_is_carried_between_convs():
     body = "a = Conv(x, line) r = LeakyRelu(a) c = Conv(r, line) t = Tanh(c) y = Conv(t, line)"
-    found = optimized(model_of("1,32,n", body), typical_shape={"x": (1, 32, 4000)})
+    found = optimized(model_of("1,32,n", body), typical_shape={"x": (1, 32, 4000)}, threads=1)
     assert found[1:-1] == ["Conv", "LeakyRelu", "Conv", "Tanh", "Conv"]
 
 
 def test_a_conv_of_height_one_is_not_chosen_where_it_would_leave_threads_idle():
     model = model_of("1,32,4000", "a = Conv(x, line) r = LeakyRelu(a) y = Conv(r, line)")
-    assert optimized(model, threads=4) == ["Conv", "LeakyRelu", "Conv"] != optimized(model)
+    assert optimized(model, threads=4) == ["Conv", "LeakyRelu", "Conv"] != optimized(model, threads=1)
 
 
 def test_a_conv_with_one_filter_is_given_more():
@@ -156,17 +155,16 @@ def test_a_gain_within_the_models_error_changes_nothing():
 
 def test_a_layer_norms_epsilon_and_fusion_survive():
     result = eqsat.optimize(model_of(TOKENS, NORM, 11))
-    assert op_types(probes.saved_graph(result.to_onnx())) == ["LayerNormalization"]
+    assert op_types(saved_graph(result.to_onnx())) == ["LayerNormalization"]
 
 
 def test_calibration_recovers_the_rates_that_made_the_times():
-    true = replace(Rates(), stream=0.4, product=0.05, launch=900)
-    calibration = probes.calibration()
-    rates = {name: getattr(true, name) for name in calibration.defaults}
-    times = {
-        name: [calibration.predictor(p)(rates) for p in each] for name, each in calibration.probes.items()
-    }
-    assert fitted(calibration, times) == pytest.approx(rates, rel=0.1)
+    true = {name: 2 * rate for name, rate in DEFAULTS.items()} | {"span": 90, "product": 0.03, "erf": 4}
+    fit = calibration()
+    times = {kind: [fit.predictor(program)(true) for program in each] for kind, each in fit.probes.items()}
+    found = fitted(fit, times)
+    for name in ("span", "product", "erf", "stream", "blocked", "launch"):
+        assert found[name] == pytest.approx(true[name], rel=0.1)
 
 
 def test_a_profile_changes_the_prices(tmp_path):
