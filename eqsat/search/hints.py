@@ -156,7 +156,11 @@ def lies_between_convolutions(bound: Bound) -> None:
     worthwhile(
         not _follows_convolution(x, _REACH - 1, _unscaled), "the convolution before it can do the work"
     )
-    worthwhile(_follows_convolution(x, _REACH, _in_same_layout), "no convolution comes shortly before")
+    worthwhile(follows_convolution(x), "no convolution comes shortly before")
+
+
+def follows_convolution(x: Term) -> bool:
+    return _follows_convolution(x, _REACH, _in_same_layout)
 
 
 def is_lone_scale_or_shift(bound: Bound) -> None:

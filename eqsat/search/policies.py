@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from eqsat.search import hints
+from eqsat.search import conv_hints, hints
 from eqsat.search.schedule import Phase, Policy
 
 _GROUPINGS = 6  # of a chain of constants
@@ -76,7 +76,29 @@ _RULES_BY_POLICY: dict[Policy, str] = {
     """,
     Policy(forms=2, generations=1): "merge_siblings",
     Policy(forms=1): "tabulate extend_table",
+    # Convolutional networks
+    Policy(forms=1, generations=1, hint=conv_hints.merger_saves_work): "merge_linear_paths",
+    _exploring(2, hint=conv_hints.pool_shrinks): "average_before_pointwise_conv",
+    _exploring(2, hint=conv_hints.conv_shrinks): "pointwise_conv_before_average",
+    _exploring(2, hint=conv_hints.shifts_a_conv): "average_before_shift",
+    _exploring(2, hint=conv_hints.joins_a_conv): "affine_before_average",
+    _exploring(2): "add_before_resize pool_before_summing_channels",
+    Policy(forms=1, generations=1, hint=conv_hints.has_resized_part): "convolve_resized_parts_apart",
+    _exploring(2, hint=conv_hints.parts_are_convs): "compute_before_joining_channels",
+    Policy(forms=1): "transposed_conv_by_phases convolve_before_repeating",
+    Policy(forms=2): "compute_before_interleaving pointwise_conv_before_interleaving",
     # A runtime's kernels
+    Policy(Phase.SPELL, 1, hint=conv_hints.blocks_are_broken(16)): "fill_wide_blocks",
+    Policy(Phase.SPELL, 1, hint=conv_hints.blocks_are_broken(8)): "fill_narrow_blocks",
+    _spelling(conv_hints.has_narrow_groups, 1): "join_narrow_groups",
+    _spelling(conv_hints.is_wide, 1): "winograd_rows",
+    _spelling(conv_hints.comes_from_blocks, 1): "mean_as_global_pool average_pool_as_depthwise",
+    _spelling(conv_hints.gates_blocks, 1): "enlarge_gate",
+    _spelling(conv_hints.weights_are_smaller, 1): "gate_into_weights split_attention_into_weights",
+    _spelling(conv_hints.interpolates, 1): "resize_as_products",
+    _spelling(conv_hints.has_large_patches, 1): "patches_as_product",
+    _spelling(conv_hints.softmax_is_short, 1): "spell_out_softmax",
+    _spelling(conv_hints.sums_a_short_softmax, 1): "weigh_before_normalizing expect_before_normalizing",
     _spelling(hints.has_window_and_few_filters): "conv1d_as_conv2d",
     _spelling(hints.leaves_lanes_idle, generations=2): "split_window",  # once along each axis
     _spelling(hints.leaves_lanes_idle, 2): "pack_columns",

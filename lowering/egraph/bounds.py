@@ -17,6 +17,7 @@ from lowering.ir.operator import Trait
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType
 from lowering.ops.pointwise import clip_bounds
+from lowering.ops.resizing import copies_elements
 
 ROUNDING_ERRORS = 64  # that another form of a float32 or float64 value may add; an eighth as many in 16 bits
 _SUMS = (ops.add, ops.subtract, ops.bias_add)
@@ -42,6 +43,7 @@ def bounds_of(node: Expr, operands: Sequence[EClass], *, finite: bool, regrouped
     bare = node_range(node, wide, finite=finite)
     sharp = bare if wide == narrow else node_range(node, narrow, finite=finite)
     rounds = Trait.ROUNDS in node.op.traits or Trait.ACCUMULATES in node.op.traits
+    rounds |= Trait.RESAMPLES in node.op.traits and not copies_elements(node.attrs)
     if not (regrouped and rounds and is_float(node)) or is_exactly_whole(bare, node.dtype):
         return Bounds(bare, bare, sharp)
     return Bounds(_with_allowance(bare, wide if node.op in _SUMS else (), node.dtype), bare, sharp)

@@ -15,7 +15,14 @@ class OnnxRuntime(ModelTarget):
     name = backend = model_name = "onnxruntime"
     runtime = "ONNX Runtime"
     takes_contrib_ops = calibrates = True
-    rule_topics = ("conv_forms", "runtime_forms")
+    rule_topics = (
+        "channel_blocks",
+        "conv_forms",
+        "image_forms",
+        "runtime_forms",
+        "short_softmax",
+        "winograd",
+    )
     idle_rules = ("decompose_norm",)  # its whole norms are faster than their parts
 
     def is_default_for(self, program: Program) -> bool:
