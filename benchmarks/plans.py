@@ -20,6 +20,7 @@ from eqsat.cost.protocol import kernels_of
 from eqsat.cost.roofline import Roofline
 from eqsat.measure.comparison.plans import representatives
 from eqsat.measure.timing import Measurement, Timer, Timing
+from eqsat.options import ModelLike
 from eqsat.targets import model_names, target_of
 from lowering.egraph.snapshot import Viewpoint
 from lowering.formats.onnx import is_onnx
@@ -48,7 +49,7 @@ def plans_of(program: Program, machine: Machine) -> dict[str, Program]:
     """The default plan comes first, then the baselines, then each other model's plan."""
     calibrated, names = Roofline(machine), model_names(program)
     calibrated.name = CALIBRATED
-    models = names if is_onnx(program) else [*names, calibrated]
+    models: Sequence[ModelLike] = names if is_onnx(program) else [*names, calibrated]
     chosen = {row.name: row.program for row in compare(program, cost_models=models).rows}
     plans = {DEFAULT: chosen.pop(names[-1])}
     if is_onnx(program):

@@ -99,7 +99,8 @@ def frame_difference(side: int) -> Outputs:
 
 def batch_norm_add_relu(rows: int) -> Outputs:
     x, skip = (var(name, (rows // 64, 64, 25, 40)) for name in ("x", "skip"))
-    return ops.relu(ops.batch_norm(x, *(_vector(64, seed) for seed in range(4)))[0] + skip)
+    gamma, beta, mean, variance = (_vector(64, seed) for seed in range(4))
+    return ops.relu(ops.batch_norm(x, gamma, beta, mean, variance)[0] + skip)
 
 
 def add_layer_norm(rows: int) -> Outputs:

@@ -7,11 +7,14 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from numpy.typing import ArrayLike
 
 from eqsat import targets
+from eqsat.keywords import CompareKeywords, Keywords, taking_one_and, taking_two_and
 from eqsat.measure.comparison import Comparison, compare_program
 from eqsat.options import Options, checked_options
 from eqsat.report.result import Result, result_of
@@ -27,8 +30,14 @@ from lowering.errors import EqsatError
 from lowering.formats import onnx
 from lowering.formats.relay import read_relay, write_relay
 from lowering.ir.dtypes import Array
+from lowering.ir.expr import Expr
 from lowering.ir.program import Program, as_program
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Results: TypeAlias = Expr | Sequence[Expr]
+ProgramLike: TypeAlias = "Program | Result | Results | Mapping[str, Results] | ModelProto"
 _ONNX_OPTIONS = tuple(field.name for field in dataclasses.fields(onnx.OnnxOptions))
 # `onnx.load` reads these as text, and the last is a runtime's own format.
 _OTHER_ONNX_FORMS = (
@@ -103,7 +112,7 @@ def saves_as_onnx(program: Program, file: Path, *, fused: bool) -> bool:
     return True
 
 
-def save(program: Any, path: str | os.PathLike[str], *, fused: bool = False) -> None:
+def save(program: ProgramLike, path: str | os.PathLike[str], *, fused: bool = False) -> None:
     """Replaces the file atomically. With `fused`, Relay text has each kernel as a Primitive function."""
     file, saved = _path(path), program_of(program)
     if saves_as_onnx(saved, file, fused=fused):
@@ -112,8 +121,9 @@ def save(program: Any, path: str | os.PathLike[str], *, fused: bool = False) -> 
         files.write_text(file, write_relay(saved, fused=fused))
 
 
-def optimize(program: Any, **options: Any) -> Result:
-    """The cheapest equal program that the search finds, and a report. docs/api.md lists the options."""
+@taking_one_and(Keywords)
+def optimize(program: ProgramLike, **options: Any) -> Result:
+    """The cheapest equal program that the search finds, and a report."""
     started = time.monotonic()
     result = optimize_program(Run(*prepared(program, options), started=started))
     _warn(result.report.warnings)
@@ -142,8 +152,9 @@ def optimize_program(run: Run) -> Result:
     return result_of(model, explored, pipeline.choose_all(explored, model, run), run)
 
 
-def saturate(program: Any, **options: Any) -> Saturated:
-    """The program's e-graph, to extract from, question and draw. The options are those of `optimize`."""
+@taking_one_and(Keywords)
+def saturate(program: ProgramLike, **options: Any) -> Saturated:
+    """The program's e-graph, to extract from, question and draw."""
     return saturate_program(*prepared(program, options))
 
 
@@ -157,27 +168,24 @@ def saturate_program(
     return Saturated(pipeline.explore(run, run.model()), run)
 
 
-def prove(first: Any, second: Any, **options: Any) -> Proof:
-    """The steps from one program to the other, if the rules have any. The options are those of `optimize`."""
+@taking_two_and(Keywords)
+def prove(first: ProgramLike, second: ProgramLike, **options: Any) -> Proof:
+    """The steps from one program to the other, if the rules have any."""
     (a, checked), (b, _) = prepared(first, options), prepared(second, options)
     return proofs.prove(a, b, checked)
 
 
+@taking_one_and(CompareKeywords)
 def compare(
-    program: Any,
+    program: ProgramLike,
     *,
     cost_models: Any = None,
     measure: bool = False,
-    threads: int | None = None,
     inputs: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Comparison:
-    """Each cost model's choice, priced by every model and, with `measure`, by the clock.
-
-    `cost_models` lists those to compare, by default every built-in one; `cost_model` adds one to them. The
-    other options are those of `optimize`.
-    """
-    run = Run(*prepared(program, options | {"threads": threads}))
+    """Each cost model's choice, priced by every model and, with `measure`, by the clock."""
+    run = Run(*prepared(program, options))
     comparison = compare_program(run, cost_models, measure=measure, inputs=inputs)
     _warn(comparison.warnings)
     return comparison
@@ -188,13 +196,15 @@ def _warn(messages: Iterable[str]) -> None:
         warnings.warn(message, stacklevel=3)
 
 
-def run(program: Any, inputs: Mapping[str, Any] | None = None, *, function: str | None = None) -> list[Array]:
+def run(
+    program: ProgramLike, inputs: Mapping[str, ArrayLike] | None = None, *, function: str | None = None
+) -> list[Array]:
     """The results by the NumPy reference, tuples flattened."""
     return reference.run(program_of(program), {} if inputs is None else inputs, function)
 
 
 def compile(
-    program: Any, backend: str = "tvm", *, function: str | None = None, threads: int | None = None
-) -> Callable[[Mapping[str, Any]], list[Array]]:
+    program: ProgramLike, backend: str = "tvm", *, function: str | None = None, threads: int | None = None
+) -> Callable[[Mapping[str, ArrayLike]], list[Array]]:
     """A callable that takes what `run` takes and gives what it gives."""
     return targets.backend(backend).compile(program_of(program), function, threads)

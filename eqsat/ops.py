@@ -1,28 +1,26 @@
 """The builder's operators. Each takes its operands, then its attributes by position or by name.
 
-docs/operators.md lists them.
+docs/operators.md lists them, and ops.pyi has their signatures for type checkers.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from lowering import ops as _records
 from lowering.errors import suggestion as _suggestion
 from lowering.ir.expr import Expr
+from lowering.ops.builders import builder as _function
+from lowering.ops.descriptions import DESCRIPTIONS as _DESCRIPTIONS
 
 
 def _builder(name: str) -> Callable[..., Expr]:
-    record = _records.BY_PYTHON_NAME[name]
-
-    def build(*args: Any, **attrs: Any) -> Expr:
-        return record(*args, **attrs)
-
-    build.__name__ = build.__qualname__ = name.rstrip("_")
-    operands = "a list of operands" if record.arity is None else f"{record.arity} operands"
-    build.__doc__ = f"{record.name}: {operands}; attributes: {', '.join(record.attributes) or 'none'}."
-    return build
+    record, name = _records.BY_PYTHON_NAME[name], name.rstrip("_")
+    count = 1 if record.arity is None else record.arity
+    operands, summary = _DESCRIPTIONS.get(name, ([f"x{i}" for i in range(count)], ""))
+    function = _function(record, name, operands, summary)
+    function.__module__ = __name__
+    return function
 
 
 # Operators that hold a source form or a function's name come only from readers.

@@ -7,7 +7,7 @@ import numbers
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 from eqsat.cost.protocol import CostModel
 from eqsat.extract import EXTRACTORS
@@ -19,37 +19,56 @@ from lowering import ops
 from lowering.errors import EqsatError, suggestion
 from lowering.ir.operator import Kind
 
+ModelLike: TypeAlias = str | CostModel | type[CostModel]
 MODES = ("inference", "training")
 KINDS = {kind.value: kind for kind in Kind if kind is not Kind.FREE} | {"elementwise": Kind.ELEMENTWISE}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
-    """The keywords of `optimize`; docs/api.md says what each means."""
+    """The keywords of `optimize`. Its signature, its docstring, the flags' help and the manual come from here."""
 
-    target: str | None = None
-    cost_model: str | CostModel | None = None
-    profile: str | os.PathLike[str] | None = None
-    extractor: str = "solver"
-    exact: bool = False
-    assume_finite: bool = False
-    input_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    drop_barriers: bool = False
-    skip_rules: Collection[str] = ()
-    rules: Collection[Rule] = ()
-    mode: str = "inference"
-    decompose: Collection[str] = ()
-    keep: Collection[str] = ()
-    layouts: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    op_kinds: Mapping[str, str] = field(default_factory=dict)
-    functions: Collection[str] | None = None
-    max_nodes: int | None = None
-    max_iterations: int = 1000
-    time_limit: float = 300.0
-    max_growth: float | None = None
-    why: Collection[str] = ()
-    measure: bool = False
-    threads: int | None = None
+    target: Annotated[
+        str | None, f"Where the result will run: {', '.join(BY_NAME)}. Default: the first that fits."
+    ] = None
+    cost_model: Annotated[ModelLike | None, "What to minimise. Default: the target's time."] = None
+    profile: Annotated[str | os.PathLike[str] | None, "A machine profile from `eqsat calibrate`."] = None
+    extractor: Annotated[
+        str, "`solver`, or `greedy` or `local-search`, which are quicker and give no bound."
+    ] = "solver"
+    exact: Annotated[bool, "Use only rules that keep every bit."] = False
+    assume_finite: Annotated[bool, "Promise that no value is inf or NaN."] = False
+    input_ranges: Annotated[
+        Mapping[str, Sequence[float]], "Promise the least and the greatest value of inputs."
+    ] = field(default_factory=dict)
+    drop_barriers: Annotated[bool, "Remove `annotation.stop_fusion` first."] = False
+    skip_rules: Annotated[Collection[str], "Leave out these rules; `eqsat rules` lists them."] = ()
+    rules: Annotated[Collection[Rule], "Add these rules of your own."] = ()
+    mode: Annotated[str, "`inference` or `training`, which decides what norms and dropout mean."] = (
+        "inference"
+    )
+    decompose: Annotated[Collection[str], "Always spell out these norms."] = ()
+    keep: Annotated[Collection[str], "Never spell out these norms."] = ()
+    layouts: Annotated[Mapping[str, Sequence[str]], "Require these layouts of operators."] = field(
+        default_factory=dict
+    )
+    op_kinds: Annotated[Mapping[str, str], "Override the fusion kinds of operators."] = field(
+        default_factory=dict
+    )
+    functions: Annotated[Collection[str] | None, "Optimize only these functions."] = None
+    max_nodes: Annotated[
+        int | None, "The e-graph's size. Default: 10,000, and 12 for each node of the input."
+    ] = None
+    max_iterations: Annotated[int, "The rounds of rewriting."] = 1000
+    time_limit: Annotated[float, "The seconds for everything. Rewriting stops at a third of them."] = 300.0
+    max_growth: Annotated[
+        float | None, "The bytes by which all constants may grow. Default: their size, and 64 KB."
+    ] = None
+    why: Annotated[Collection[str], "Report where these rules matched, and what became of each match."] = ()
+    measure: Annotated[bool, "ONNX: time each changed region in the target, and keep the winners."] = False
+    threads: Annotated[int | None, "ONNX: plan for exactly this many threads. Default: for any number."] = (
+        None
+    )
 
     def known_rules(self) -> dict[str, Rule]:
         return builtin_rules() | {rule.name: rule for rule in self.rules}

@@ -1,6 +1,6 @@
 """The docs' examples run, their links lead somewhere, and their lists are the code's. `--update` rewrites the lists."""
 
-import dataclasses
+import inspect
 import itertools
 import re
 import subprocess
@@ -10,15 +10,13 @@ from pathlib import Path
 import pytest
 
 import eqsat
-from eqsat.options import Options
+from eqsat.keywords import Keywords, described
 from eqsat.rules import builtin_rules
 from lowering import ops
-from lowering.formats.relay.syntax import spell_value
-from lowering.ir.attrs import REQUIRED
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MARK = "<!-- generated from the code by tests/test_docs.py -->\n"
+MARK = "generated from the code by tests/test_docs.py"
 
 
 def rule_tables():
@@ -35,32 +33,44 @@ def rule_tables():
             yield f"| `{rule.name}` | {kind} | {form} | {rule.reason} |"
 
 
-def operator_table():
-    yield from (
-        "",
-        "| Builder | In Relay text | Operands | Fusion kind | Attributes |",
-        "|---|---|---|---|---|",
-    )
-    for name, op in ops.BY_PYTHON_NAME.items():
+def builders():
+    for name, record in ops.BY_PYTHON_NAME.items():
         if name.rstrip("_") in eqsat.ops.__all__:
-            attributes = (
-                k if a.default is REQUIRED else f"{k}={spell_value(a.default)}"
-                for k, a in op.attributes.items()
-            )
-            cells = (
-                f"`{name.rstrip('_')}`",
-                f"`{op.name}`",
-                "a list" if op.arity is None else op.arity,
-                op.kind,
-                ", ".join(attributes),
-            )
-            yield f"| {' | '.join(map(str, cells))} |"
+            yield getattr(eqsat.ops, name.rstrip("_")), record
 
 
-@pytest.mark.parametrize(("name", "lines"), [("rules.md", rule_tables), ("operators.md", operator_table)])
-def test_generated_lists_are_current(name, lines, request):
-    page = ROOT / "docs" / name
-    wanted = page.read_text().partition(MARK)[0] + MARK + "\n".join(lines()) + "\n"
+def operator_table():
+    yield from ("", "| Builder | Result | In Relay text | Fusion kind |", "|---|---|---|---|")
+    for function, record in builders():
+        plain = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
+        call = f"{function.__name__}({', '.join(map(str, plain))})"
+        yield f"| `{call}` | {function.__doc__} | `{record.name}` | {record.kind} |"
+
+
+def option_table():
+    yield from ("", "| Option | Default | Meaning |", "|---|---|---|")
+    for name, _, default, meaning in described(Keywords).values():
+        yield f"| `{name}` | {f'`{default!r}`' if default or default is False else ''} | {meaning} |"
+
+
+def builder_stubs():
+    for function, _ in builders():
+        yield f'def {function.__name__}{inspect.signature(function)}:\n    """{function.__doc__}"""'
+
+
+GENERATED = {
+    "docs/rules.md": rule_tables,
+    "docs/operators.md": operator_table,
+    "docs/options.md": option_table,
+    "eqsat/ops.pyi": builder_stubs,
+}
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_generated_lists_are_current(name, request):
+    page = ROOT / name
+    head = re.match(rf".*?{MARK}[^\n]*\n", page.read_text(), re.S)[0]
+    wanted = head + "\n".join(GENERATED[name]()) + "\n"
     if request.config.getoption("--update"):
         page.write_text(wanted)
     assert page.read_text() == wanted
@@ -87,7 +97,6 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_every_public_name_and_option_is_described():
+def test_every_public_name_is_described():
     text = (ROOT / "docs" / "api.md").read_text()
-    names = [*eqsat.__all__, *(field.name for field in dataclasses.fields(Options))]
-    assert [name for name in names if not re.search(rf"[`.]{name}\b", text)] == []
+    assert [name for name in eqsat.__all__ if not re.search(rf"[`.]{name}\b", text)] == []

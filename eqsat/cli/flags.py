@@ -11,8 +11,10 @@ from typing import Annotated, Any
 
 import typer
 
-from eqsat.targets import BY_NAME
+from eqsat.keywords import Keywords, described
 from lowering.errors import EqsatError
+
+_KEYWORDS = described(Keywords)
 
 
 def _number(text: str) -> int | float:
@@ -45,10 +47,14 @@ def _by_name(convert: Callable[[str], Any], *, one: bool = False) -> Callable[[l
 class Flag:
     keyword: str
     type: Any
-    help: str
     metavar: str | None = None
     convert: Callable[[Any], Any] = lambda value: value
     singular: str | None = None  # another spelling, for a flag that is repeated
+
+    @property
+    def help(self) -> str:
+        keyword = _KEYWORDS[self.keyword]
+        return keyword.meaning + (f" Default: {keyword.default}." if keyword.default else "")
 
     @property
     def names(self) -> list[str]:
@@ -57,71 +63,37 @@ class Flag:
 
 _MANY = list[str] | None
 FLAGS = (
-    Flag(
-        "target",
-        str | None,
-        f"Where the result will run: {', '.join(BY_NAME)}. Default: the first that fits.",
-        "NAME",
-    ),
-    Flag("cost_model", str | None, "What to minimise. Default: the target's time.", "NAME"),
-    Flag("profile", Path | None, "A machine profile from `eqsat calibrate`.", "FILE.json"),
-    Flag("extractor", str | None, "greedy, local-search or solver (the default).", "NAME"),
-    Flag("exact", bool, "Use only rules that keep every bit."),
-    Flag("assume_finite", bool, "Promise that no value is inf or NaN."),
-    Flag(
-        "input_ranges",
-        _MANY,
-        "Promise bounds on an input.",
-        "NAME=LOW,HIGH",
-        _by_name(_number),
-        "input_range",
-    ),
-    Flag("drop_barriers", bool, "Remove annotation.stop_fusion."),
-    Flag("skip_rules", _MANY, "Leave out a rule; `eqsat rules` lists them.", "RULE", _names, "skip_rule"),
-    Flag("mode", str | None, "inference (the default) or training.", "MODE"),
-    Flag("decompose", _MANY, "Always spell out this norm.", "OP", _names),
-    Flag("keep", _MANY, "Never spell out this norm.", "OP", _names),
-    Flag("layouts", _MANY, "Require an operator's layouts.", "OP=DATA[,KERNEL]", _by_name(str), "layout"),
-    Flag(
-        "op_kinds",
-        _MANY,
-        "Override an operator's fusion kind.",
-        "OP=KIND",
-        _by_name(str, one=True),
-        "op_kind",
-    ),
-    Flag("functions", _MANY, "Optimize only this function.", "NAME", _names, "function"),
-    Flag(
-        "max_nodes", int | None, "The e-graph's node budget. Default: 10,000 + 12 for each input node.", "N"
-    ),
-    Flag("max_iterations", int | None, "The iteration budget. Default: 1000.", "N"),
-    Flag("time_limit", float | None, "The time budget. Default: 300.", "SECONDS"),
-    Flag(
-        "max_growth",
-        int | None,
-        "The bytes by which constants may grow in all. Default: a file may double.",
-        "BYTES",
-    ),
-    Flag("why", _MANY, "Say where this rule matched, and what became of each match.", "RULE", _names),
-    Flag("measure", bool, "ONNX: time each changed region in the target, and keep the winners."),
-    Flag("threads", int | None, "ONNX: plan for exactly this many threads. Default: for any number.", "N"),
-    Flag("contrib_ops", bool, "ONNX: the result may use com.microsoft operators, if the target has them."),
-    Flag(
-        "typical_shape",
-        _MANY,
-        "ONNX: an input's usual shape, for costs and checks.",
-        "NAME=1,3,...",
-        _by_name(int),
-    ),
-    Flag("fix_shape", _MANY, "ONNX: specialise the model to this shape.", "NAME=1,3,...", _by_name(int)),
-    Flag("outputs", _MANY, "ONNX: compute these values in place of the model's outputs.", "NAME", _names),
-    Flag("opset", int | None, "ONNX: raise the opset.", "N"),
-    Flag("freeze_initializers", bool, "ONNX: make initializers that are also inputs constant."),
-    Flag("independent_dims", bool, "ONNX: input axes that have one name may differ in size."),
-    Flag("fold_limit", int | None, "ONNX: the bytes by which folding may grow a constant.", "BYTES"),
-    Flag(
-        "custom_op_library", Path | None, "ONNX: a library that the runtime needs to run the model.", "FILE"
-    ),
+    Flag("target", str | None, "NAME"),
+    Flag("cost_model", str | None, "NAME"),
+    Flag("profile", Path | None, "FILE.json"),
+    Flag("extractor", str | None, "NAME"),
+    Flag("exact", bool),
+    Flag("assume_finite", bool),
+    Flag("input_ranges", _MANY, "NAME=LOW,HIGH", _by_name(_number), "input_range"),
+    Flag("drop_barriers", bool),
+    Flag("skip_rules", _MANY, "RULE", _names, "skip_rule"),
+    Flag("mode", str | None, "MODE"),
+    Flag("decompose", _MANY, "OP", _names),
+    Flag("keep", _MANY, "OP", _names),
+    Flag("layouts", _MANY, "OP=DATA[,KERNEL]", _by_name(str), "layout"),
+    Flag("op_kinds", _MANY, "OP=KIND", _by_name(str, one=True), "op_kind"),
+    Flag("functions", _MANY, "NAME", _names, "function"),
+    Flag("max_nodes", int | None, "N"),
+    Flag("max_iterations", int | None, "N"),
+    Flag("time_limit", float | None, "SECONDS"),
+    Flag("max_growth", int | None, "BYTES"),
+    Flag("why", _MANY, "RULE", _names),
+    Flag("measure", bool),
+    Flag("threads", int | None, "N"),
+    Flag("contrib_ops", bool),
+    Flag("typical_shape", _MANY, "NAME=1,3,...", _by_name(int)),
+    Flag("fix_shape", _MANY, "NAME=1,3,...", _by_name(int)),
+    Flag("outputs", _MANY, "NAME", _names),
+    Flag("opset", int | None, "N"),
+    Flag("freeze_initializers", bool),
+    Flag("independent_dims", bool),
+    Flag("fold_limit", int | None, "BYTES"),
+    Flag("custom_op_library", Path | None, "FILE"),
 )
 
 

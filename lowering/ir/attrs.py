@@ -58,6 +58,7 @@ class Attribute:
     """An attribute's declaration. One whose default is None also takes None."""
 
     expected: str
+    annotation: str  # in the builder's signature
     convert: Callable[[Any], Any]
     default: Any = REQUIRED
     options: tuple[str, ...] = ()  # every value that it takes, if they are few
@@ -79,37 +80,45 @@ def _number(value: Any) -> int | float:
 
 
 def integer(default: Any = REQUIRED) -> Attribute:
-    return Attribute("an integer", operator.index, default)
+    return Attribute("an integer", "int", operator.index, default)
 
 
 def integers(default: Any = REQUIRED) -> Attribute:
-    return Attribute("a list of integers", _integers, default)
+    return Attribute("a list of integers", "Integers", _integers, default)
 
 
 def integer_or_list() -> Attribute:
     return Attribute(
-        "an integer or a list", lambda v: int(v) if isinstance(v, numbers.Integral) else _integers(v)
+        "an integer or a list",
+        "Integers",
+        lambda v: int(v) if isinstance(v, numbers.Integral) else _integers(v),
     )
 
 
 def integer_pairs() -> Attribute:
-    return Attribute("a list of pairs", lambda v: tuple((operator.index(a), operator.index(b)) for a, b in v))
+    return Attribute(
+        "a list of pairs",
+        "Sequence[Sequence[int]]",
+        lambda v: tuple((operator.index(a), operator.index(b)) for a, b in v),
+    )
 
 
 def number(default: Any = REQUIRED) -> Attribute:
-    return Attribute("a number", _number, default)
+    return Attribute("a number", "float", _number, default)
 
 
 def number_list(default: Any = REQUIRED) -> Attribute:
-    return Attribute("a list of numbers", lambda values: tuple(map(_number, values)), default)
+    return Attribute(
+        "a list of numbers", "Sequence[float]", lambda values: tuple(map(_number, values)), default
+    )
 
 
 def flag(default: bool) -> Attribute:
-    return Attribute("True or False", {False: False, True: True}.__getitem__, default)
+    return Attribute("True or False", "bool", {False: False, True: True}.__getitem__, default)
 
 
 def text(default: Any = REQUIRED) -> Attribute:
-    return Attribute("a string", lambda value: "" + value, default)
+    return Attribute("a string", "str", lambda value: "" + value, default)
 
 
 def choice(*options: str) -> Attribute:
@@ -120,15 +129,18 @@ def choice(*options: str) -> Attribute:
             raise TypeCheckError(f"{value!r} is not supported{suggestion(value, options)}")
         return value
 
-    return Attribute("a string", convert, options[0], options)
+    return Attribute("a string", f"Literal{list(options)}", convert, options[0], options)
 
 
 def dtype_attribute(default: Any = REQUIRED) -> Attribute:
     """A dtype. Where the default is "", it stands for the operand's."""
     return Attribute(
-        "a dtype", lambda v: "" if default == "" and v in ("", "void") else dtypes.dtype_name(v), default
+        "a dtype",
+        "DTypeLike",
+        lambda v: "" if default == "" and v in ("", "void") else dtypes.dtype_name(v),
+        default,
     )
 
 
 def anything(default: Any = REQUIRED) -> Attribute:
-    return Attribute("a hashable value", lambda value: value, default)
+    return Attribute("a hashable value", "Hashable", lambda value: value, default)

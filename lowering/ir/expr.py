@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import EllipsisType
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from lowering.errors import TypeCheckError, expect
 from lowering.ir import dtypes
 from lowering.ir.attrs import Attrs, anything, text
 from lowering.ir.constant import Constant
-from lowering.ir.dims import Shape
+from lowering.ir.dims import Dim, Shape
+from lowering.ir.dtypes import Array
 from lowering.ir.operator import Kind, Operator
 from lowering.ir.types import TensorType, TupleType, Type, tensor_type
 
@@ -27,11 +30,25 @@ CONST = Operator(
 )  # fmt: skip
 
 
-def _binary(name: str, *, reflected: bool = False) -> Callable[[Expr, Any], Expr]:
-    def method(self: Expr, other: Any) -> Expr:
-        return _operator(name)(other, self) if reflected else _operator(name)(self, other)
+Operand: TypeAlias = "Expr | float | np.generic | Array | list[Any]"
+Integers: TypeAlias = int | Sequence[int]
+Index: TypeAlias = "int | slice | EllipsisType | Expr | Array | list[Any] | None"
+
+
+def _binary(name: str, *, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
+    def method(self: Expr, other: Operand) -> Expr:
+        op = _operator(name)
+        return op(other, self) if reflected else op(self, other)
 
     return method
+
+
+def _bits(name: str, x: Expr) -> Operator:
+    return _operator(f"{'logical' if x.dtype == 'bool' else 'bitwise'}_{name}")
+
+
+def _bitwise(name: str) -> Callable[[Expr, Operand], Expr]:
+    return lambda self, other: _bits(name, self)(self, other)
 
 
 def _operator(name: str) -> Operator:
@@ -74,11 +91,69 @@ class Expr:
         """The same operator on other operands, with some attributes replaced."""
         return apply(self.op, operands, {**self.attrs, **attrs} if attrs else self.attrs)
 
-    def __getitem__(self, index: int) -> Expr:
-        """A field of a tuple."""
-        if isinstance(self.type, TupleType):
+    @property
+    def T(self) -> Expr:
+        """The axes in reverse order."""
+        return _operator("transpose")(self)
+
+    def astype(self, dtype: DTypeLike) -> Expr:
+        """Each element converted to the dtype."""
+        return _operator("cast")(self, dtype)
+
+    def reshape(self, *shape: Dim | str | Sequence[Dim | str]) -> Expr:
+        """The same elements in another shape. One size may be -1, for what is left."""
+        from lowering.ops.numpy_style import in_shape
+
+        return in_shape(self, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape)
+
+    def sum(self, axis: Integers | None = None, *, keepdims: bool = False) -> Expr:
+        """The sum along the axes, or along all, in the same dtype."""
+        return self._reduced("sum", axis, keepdims)
+
+    def mean(self, axis: Integers | None = None, *, keepdims: bool = False) -> Expr:
+        """The mean along the axes, or along all, in the same dtype."""
+        return self._reduced("mean", axis, keepdims)
+
+    def max(self, axis: Integers | None = None, *, keepdims: bool = False) -> Expr:
+        """The greatest element along the axes, or along all."""
+        return self._reduced("max", axis, keepdims)
+
+    def min(self, axis: Integers | None = None, *, keepdims: bool = False) -> Expr:
+        """The least element along the axes, or along all."""
+        return self._reduced("min", axis, keepdims)
+
+    def _reduced(self, name: str, axis: Integers | None, keepdims: bool) -> Expr:
+        from lowering.ops.numpy_style import reduced
+
+        return reduced(_operator(name), self, axis, keepdims)
+
+    def __getitem__(self, index: Index | tuple[Index, ...]) -> Expr:
+        """A field of a tuple, or a part of a tensor as NumPy selects it."""
+        from lowering.ops.numpy_style import indexed
+
+        if isinstance(self.type, TensorType):
+            return indexed(self, index)
+        if isinstance(self.type, TupleType) and isinstance(index, int):
             index = range(len(self.type.fields))[index]
         return _operator("field")(self, index)
+
+    def __iter__(self) -> Iterator[Expr]:
+        """The fields of a tuple, or the slices of a tensor along its first axis."""
+        count = len(self.type.fields) if isinstance(self.type, TupleType) else next(iter(self.shape), None)
+        if not isinstance(count, int):
+            raise TypeCheckError(f"cannot iterate over {self.type}: its first axis has no fixed size")
+        return (self[i] for i in range(count))
+
+    def __matmul__(self, other: Operand) -> Expr:
+        from lowering.ops.numpy_style import matrix_product
+
+        return matrix_product(self, other)
+
+    def __rmatmul__(self, other: Operand) -> Expr:
+        return const(other) @ self
+
+    def __invert__(self) -> Expr:
+        return _bits("not", self)(self)
 
     def __neg__(self) -> Expr:
         return _operator("negative")(self)
@@ -97,6 +172,9 @@ class Expr:
     __mod__, __rmod__ = _binary("floor_mod"), _binary("floor_mod", reflected=True)
     __pow__, __rpow__ = _binary("power"), _binary("power", reflected=True)
     __lshift__, __rshift__ = _binary("left_shift"), _binary("right_shift")
+    __and__ = __rand__ = _bitwise("and")
+    __or__ = __ror__ = _bitwise("or")
+    __xor__ = __rxor__ = _bitwise("xor")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
 
@@ -104,13 +182,13 @@ class Expr:
         return f"<{self.attrs['name'] if self.op is VAR else self.op.name}: {self.type}>"
 
 
-def var(name: str, shape: Iterable[Any] | int, dtype: Any = "float32") -> Expr:
+def var(name: str, shape: Iterable[Dim | str | None] | int, dtype: DTypeLike = "float32") -> Expr:
     """An input. A dimension is an integer, a name, or None for a size unlike any other."""
     expect(isinstance(name, str) and name, f"an input's name is a string that is not empty, not {name!r}")
     return VAR(name, tensor_type(shape, dtype))
 
 
-def const(value: Any, dtype: Any = None) -> Expr:
+def const(value: ArrayLike | Operand, dtype: DTypeLike | None = None) -> Expr:
     """A constant. Without a dtype, arrays keep theirs, and Python numbers are float32, int32 or bool."""
     try:
         array = np.array(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -25,11 +26,47 @@ byte = eqsat.var("byte", (2, 3), "uint8")
         lambda v: np.array([1, 2, 3], np.float32) * v,
         lambda v: v >= 1,
         lambda v: v < 0,
+        lambda v: v @ v.T,
+        lambda v: v @ v[0] + v[:, 0] @ v[:, :2],
+        lambda v: np.ones(2, np.float32) @ v @ v[1],
+        lambda v: (v > 0) & ~(v > 1) | (True ^ (v < -1)),
+        lambda v: ~v.astype("int8") & 6 | 1,
+        lambda v: v.reshape(3, -1).T.reshape((1, 6)),
+        lambda v: v.sum(0) * v.mean() - v.max(axis=-1, keepdims=True) + v.min((0, 1)) + v.sum(()),
+        lambda v: sum(row * row for row in v),
     ],
 )
 def test_arithmetic_means_what_it_means_in_numpy(formula: Callable[[Any], Any]) -> None:
     values = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
     np.testing.assert_array_equal(eqsat.run(formula(x), {"x": values})[0], formula(values), strict=True)
+
+
+INDICES = (
+    0,
+    -1,
+    None,
+    ...,
+    slice(None),
+    slice(1, None),
+    slice(None, None, -2),
+    slice(-2, 9),
+    slice(2, 1),
+    [1, -2],
+)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 4), ("a", "b", "c")])
+def test_indexing_means_what_it_means_in_numpy(shape: tuple[Any, ...]) -> None:
+    values, cube = np.arange(24, dtype=np.float32).reshape(2, 3, 4), eqsat.var("x", shape)
+    keys = [k for k in itertools.product(INDICES, repeat=3) if k.count(...) < 2 and k.count([1, -2]) < 2]
+    keys += [(slice(None), 0, None, [[1], [0]]), (None, 1, ..., [0, 1])]
+    for key, result in zip(keys, eqsat.run([cube[key] for key in keys], {"x": values}), strict=True):
+        np.testing.assert_array_equal(result, values[key], strict=True, err_msg=str(key))
+
+
+def test_a_reshape_takes_symbolic_sizes() -> None:
+    rows = eqsat.var("rows", ("batch", 2, 3))
+    assert rows.reshape("batch", -1).shape == rows.reshape(rows.shape[0], 6).shape == (rows.shape[0], 6)
 
 
 def test_a_python_number_takes_the_dtype_of_the_other_operand() -> None:
@@ -66,7 +103,17 @@ def test_a_constant_does_not_follow_later_changes_to_its_array() -> None:
         (lambda: byte * 0.5, "uint8 cannot hold 0.5"),
         (lambda: x + 10**400, "not numeric"),
         (lambda: x + "one", "not numeric"),
-        (lambda: x[0], "only a tuple has fields"),
+        (lambda: x[2], "the index 2 is out of range"),
+        (lambda: x[[0, 2]], "out of range"),
+        (lambda: x[0, 0, 0], "too many indices"),
+        (lambda: x[x > 0], "use ops.where"),
+        (lambda: x[[0], [0]], "only one array"),
+        (lambda: x[0.5:], "bounds must be integers"),
+        (lambda: x["a"], "not an index"),
+        (lambda: x.reshape(4, -1), "the number of elements differs"),
+        (lambda: x.reshape(-2, 3), "cannot reshape"),
+        (lambda: x @ x, "the inner dimensions differ"),
+        (lambda: list(eqsat.var("y", ("n",))), "no fixed size"),
         (lambda: bool(x > 0), "no truth value"),
         (lambda: ops.add(x), "takes 2 operands, not 1"),
         (lambda: ops.exp(x, x), "exp takes 1 operands"),

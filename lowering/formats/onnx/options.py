@@ -6,23 +6,35 @@ import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated, TypeAlias
 
 from lowering.errors import EqsatError
 
 FOLD_LIMIT = 1 << 16
+Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class OnnxOptions:
-    typical_shape: Mapping[str, Sequence[int]] = field(default_factory=dict)  # for costs and checks only
-    fix_shape: Mapping[str, Sequence[int]] = field(default_factory=dict)  # specialises the model
-    outputs: Sequence[str] | None = None  # the values to compute, in place of the model's outputs
-    opset: int | None = None  # at least the model's own
-    freeze_initializers: bool = False  # an initializer that is also an input becomes a constant
-    independent_dims: bool = False  # axes of the inputs may differ in size although they have one name
-    fold_limit: int = FOLD_LIMIT  # bytes by which folding may grow a constant
-    custom_op_library: str | Path | None = None  # loaded into ONNX Runtime to run the model
-    contrib_ops: bool = False  # whether rules may add ONNX Runtime's own operators, of `com.microsoft`
+    typical_shape: Annotated[Shapes, "ONNX: the usual shapes of inputs, for costs and checks only."] = field(
+        default_factory=dict
+    )
+    fix_shape: Annotated[Shapes, "ONNX: specialise the model to these shapes of inputs."] = field(
+        default_factory=dict
+    )
+    outputs: Annotated[
+        Sequence[str] | None, "ONNX: compute these values in place of the model's outputs."
+    ] = None
+    opset: Annotated[int | None, "ONNX: raise the opset to this one."] = None
+    freeze_initializers: Annotated[bool, "ONNX: make initializers that are also inputs constant."] = False
+    independent_dims: Annotated[bool, "ONNX: input axes that have one name may differ in size."] = False
+    fold_limit: Annotated[int, "ONNX: the bytes by which folding may grow a constant."] = FOLD_LIMIT
+    custom_op_library: Annotated[
+        str | Path | None, "ONNX: a library that the runtime needs to run the model."
+    ] = None
+    contrib_ops: Annotated[
+        bool, "ONNX: the result may use com.microsoft operators, if the target has them."
+    ] = False
 
     def __post_init__(self) -> None:
         """Checks each value, and gives it one spelling, so that equal requests compare equal."""

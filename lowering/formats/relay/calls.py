@@ -26,6 +26,10 @@ class RelaySource:
     metadata: Mapping[tuple[str, int], Mapping[int, Any]] = field(compare=False)
 
 
+def argument_count(op: Operator) -> int:
+    return sum(_GROUPS.get(op, (1, 0))) if op.arity is None else op.arity
+
+
 def ungrouped(op: Operator, arguments: Sequence[Expr]) -> list[Expr]:
     if op.arity is not None:
         return list(arguments)

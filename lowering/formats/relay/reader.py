@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from lowering import ops
 from lowering.errors import EqsatError, suggestion
 from lowering.formats.relay import inlining, syntax
-from lowering.formats.relay.calls import CALLABLE, RelaySource, ungrouped
+from lowering.formats.relay.calls import CALLABLE, RelaySource, argument_count, ungrouped
 from lowering.formats.relay.metadata import CONSTANTS, Metadata
 from lowering.formats.relay.tokens import Cursor, Token
 from lowering.ir.expr import CONST, VAR, Expr, apply, const, field, postorder
@@ -346,16 +346,34 @@ class _Reader:
         )
         return apply(ops.call, arguments, {"function": name, "type": type})
 
+    def _at_literal(self) -> bool:
+        """Whether an attribute's value starts here, and not an expression."""
+        ahead = 0
+        while self.cursor.peek(ahead).text in ("(", "-"):
+            ahead += 1
+        token, following = self.cursor.peek(ahead), self.cursor.peek(ahead + 1)
+        is_word = token.kind == "name" and following.text not in ("(", "[")
+        return is_word or token.kind in ("number", "string") or token.text in ("[", ")")
+
     def _call_operator(self, token: Token, scope: Scope) -> Expr:
         cursor, op = self.cursor, CALLABLE.get(token.text)
         arguments: list[Expr] = []
         attrs: dict[str, Any] = {}
+        by_position: set[str] = set()
         raw: list[str] = []
         kept: dict[tuple[str, int], Any] = {}
 
         def item() -> None:
             named = cursor.peek().kind == "name" and cursor.peek(1).text == "="
-            if not named and not (cursor.peek().text == "meta" and cursor.peek(2).text != CONSTANTS):
+            is_meta = cursor.peek().text == "meta" and cursor.peek(2).text != CONSTANTS
+            if op and not (named or is_meta) and len(arguments) == argument_count(op) and self._at_literal():
+                unfilled = list(op.attributes)[len(by_position) :]
+                if not unfilled or attrs.keys() - by_position:
+                    why = "follows a named one" if unfilled else f"is more than {op.name} has"
+                    raise cursor.error(f"this attribute {why}")
+                by_position.add(unfilled[0])
+                attrs[unfilled[0]] = syntax.read_value(cursor)
+            elif not (named or is_meta):
                 arguments.append(self._value(scope))
             elif op is None:
                 start = cursor.index

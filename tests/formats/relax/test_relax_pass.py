@@ -44,8 +44,12 @@ def assert_agree(before: Any, after: Any, *calls: list[Any]) -> None:
 def test_clip_goes_and_symbolic_shape_stays() -> None:
     n = tvm.tirx.Var("n", "int64")
     before = module_of(lambda b, x: R.clip(R.permute_dims(R.astype(x, "float32")), 0, 255), ([n, 8], "uint8"))
-    after = tvm.transform.Sequential([relax_pass()])(before)
+    optimize = relax_pass()
+    optimize(before)
+    after = tvm.transform.Sequential([optimize])(before)
     assert sorted(all_operators(after)) == ["relax.astype", "relax.permute_dims"]
+    (report,) = optimize.reports
+    assert "drop_clip_within_range" in [use.name for use in report.rules]
     assert after["main"].ret_ty.shape.values[1].same_as(n)
     assert_agree(before, after, *([RNG.integers(0, 256, (rows, 8), np.uint8)] for rows in (1, 5)))
 

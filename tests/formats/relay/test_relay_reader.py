@@ -209,3 +209,39 @@ def test_errors_in_a_body(body: str, column: int, cause: str) -> None:
 def test_errors_in_a_module(text: str, message: str) -> None:
     with pytest.raises(ParseError, match=f"^<text>:{message}"):
         eqsat.parse(text)
+
+
+def _call(call):
+    return eqsat.parse(f"def @main(%x: Tensor[(2, 3), float32]) {{ {call} }}")
+
+
+@pytest.mark.parametrize(
+    ("by_position", "by_name"),
+    [
+        ('cast(%x, "int8")', 'cast(%x, dtype="int8")'),
+        ("cast(%x, int8)", 'cast(%x, dtype="int8")'),
+        ("clip(%x, -1f, 255)", "clip(%x, a_min=-1f, a_max=255f)"),
+        ("clip(%x, 0f, a_max=6f)", "clip(%x, a_min=0f, a_max=6f)"),
+        ("reshape(%x, (-1, 2))", "reshape(%x, newshape=[-1, 2])"),
+        ("sum(%x, [1], True)", "sum(%x, axis=[1], keepdims=True)"),
+        ("concatenate((%x, %x), 1)", "concatenate((%x, %x), axis=1)"),
+        ("take(%x, 0, 1)", "take(%x, 0, axis=1)"),
+        ('zeros([2], "int8")', 'zeros(shape=[2], dtype="int8")'),
+    ],
+)
+def test_attributes_by_position(by_position, by_name):
+    assert _call(by_position) == _call(by_name)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ("clip(%x, 0f, 1f, 2f)", "1:59: this attribute is more than clip has"),
+        ("clip(%x, a_min=0f, 1f)", "follows a named one"),
+        ("clip(%x, 0f, a_min=1f)", "a_min is given twice"),
+        ("clip(%x, %x, 1f)", "a_min is missing"),
+    ],
+)
+def test_misplaced_attributes(call, cause):
+    with pytest.raises(eqsat.EqsatError, match=cause):
+        _call(call)

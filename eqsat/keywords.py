@@ -1,0 +1,100 @@
+"""The keywords of the public functions, as type checkers, editors and `help` see them.
+
+A dataclass declares them once, each with its type, its default and its meaning.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import MISSING, dataclass, fields
+from typing import Annotated, Any, Concatenate, NamedTuple, ParamSpec, TypeVar, get_type_hints
+
+from numpy.typing import ArrayLike
+
+from eqsat.options import ModelLike, Options
+from lowering.formats.onnx.options import OnnxOptions
+
+P = ParamSpec("P")
+A = TypeVar("A")
+B = TypeVar("B")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Keywords(Options, OnnxOptions):
+    """Those of `optimize`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Comparing:
+    cost_models: Annotated[
+        Sequence[ModelLike] | None, "The models to compare. Default: the built-in ones that apply."
+    ] = None
+    cost_model: Annotated[ModelLike | None, "One more model to compare."] = None
+    measure: Annotated[bool, "Time each model's plan."] = False
+    threads: Annotated[
+        int | None, "Plan for this many threads, and measure on them. Default: measure on one."
+    ] = None
+    inputs: Annotated[Mapping[str, ArrayLike] | None, "Measure on these inputs. Default: seeded values."] = (
+        None
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareKeywords(_Comparing, Keywords):
+    """Those of `compare`."""
+
+
+class Keyword(NamedTuple):
+    name: str
+    type: str
+    default: Any
+    meaning: str
+
+    @property
+    def parameter(self) -> inspect.Parameter:
+        kind = inspect.Parameter.KEYWORD_ONLY
+        return inspect.Parameter(self.name, kind, default=self.default, annotation=self.type)
+
+
+def described(declaration: Any) -> dict[str, Keyword]:
+    """The keywords of a dataclass, those of its first base first."""
+    hints, found = get_type_hints(declaration, include_extras=True), {}
+    declared = {field.name: field for field in fields(declaration)}
+    for name in (name for base in declaration.__mro__ for name in inspect.get_annotations(base)):
+        field = declared[name]
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        type = str(field.type).removeprefix("Annotated[").split(", '")[0].split(", f")[0]
+        found[name] = Keyword(name, type, default, hints[name].__metadata__[0])
+    return found
+
+
+def _with(declaration: Any) -> Callable[[Any], Any]:
+    def decorate(function: Any) -> Any:
+        keywords, own = described(declaration).values(), inspect.signature(function)
+        leading = [p for p in own.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
+        function.__signature__ = own.replace(parameters=[*leading, *(each.parameter for each in keywords)])
+        lines = (f"    {keyword.name}: {keyword.meaning}" for keyword in keywords)
+        function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Keyword arguments:", *lines])
+        return function
+
+    return decorate
+
+
+def taking(declaration: Callable[P, object]) -> Callable[[Callable[..., R]], Callable[P, R]]:
+    """Declares what a function's `**options` are. It checks them itself, to suggest a misspelt one."""
+    return _with(declaration)
+
+
+def taking_one_and(
+    declaration: Callable[P, object],
+) -> Callable[[Callable[Concatenate[A, ...], R]], Callable[Concatenate[A, P], R]]:
+    """The same, for a function with one parameter before them."""
+    return _with(declaration)
+
+
+def taking_two_and(
+    declaration: Callable[P, object],
+) -> Callable[[Callable[Concatenate[A, B, ...], R]], Callable[Concatenate[A, B, P], R]]:
+    return _with(declaration)
