@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import eqsat
-from benchmarks.plans import Bench, check, pooled
 from eqsat import Expr, ops, var
+from eqsat.bench.plans import Bench, check, pooled
 from eqsat.check import runnable_inputs
 from lowering.ir.program import as_program
 

@@ -1,34 +1,34 @@
-"""The harness's command line."""
+"""`eqsat bench` with the project's own suites, a calibration first, and a comparison of two runs."""
 
 from __future__ import annotations
 
 import argparse
-import json
 import shlex
 import sys
 import time
-from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from benchmarks import bandwidth, onnx_suite, optimizer, plans, plots, tables, workloads
+from benchmarks import bandwidth, onnx_suite, optimizer, plots, tables, workloads
 from benchmarks.onnx_models import MODELS
-from benchmarks.onnx_tools import PEERS
-from benchmarks.results import FORMAT, VERSION, read_times, title
+from benchmarks.results import read_times
+from eqsat.bench import plans
+from eqsat.bench.peers import PEERS, installed_peers
+from eqsat.bench.record import Recorder
+from eqsat.bench.suites import SIZES
+from eqsat.bench.workloads import named_programs
+from eqsat.bench.workloads import workloads as named_workloads
 from eqsat.cost.machine import Machine
 from eqsat.cost.profile import read_profile
 from eqsat.measure.calibration import calibrate
-from eqsat.measure.comparison.chart import import_matplotlib
-from eqsat.measure.timing import LIBRARIES, environment, measure
+from eqsat.measure.timing import measure
 from lowering import files
-from lowering.errors import EqsatError, suggestion
+from lowering.errors import EqsatError
 
 PROGRAM = "python -m benchmarks"
 SUITES = (*workloads.SUITES, "bandwidth", "optimizer")
 ONNX = "onnx"  # runs only if it is named, since it downloads its models
-DIFFERENT, BAD_INPUT = 1, 2
+BAD_INPUT = 2
 _CLOCKS = {"wall": time.perf_counter_ns, "cpu": time.thread_time_ns}
 _CALIBRATION_EFFORT = 10  # in builds' worth of time
 
@@ -48,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE",
         help=f"{', '.join(SUITES)} (default: all of these), {ONNX}, a folder or a file")  # fmt: skip
-    add("--size", choices=workloads.SIZES, help="only this size of the built-in workloads")
+    add("--size", choices=SIZES, help="only this size of the built-in workloads")
     add("--match", default="", metavar="TEXT", help="only workloads and programs with this in their name")
     add("-o", "--output", type=Path, default=Path("benchmarks/results"), metavar="FOLDER")
     add("--profile", type=Path, metavar="FILE", help="from `eqsat calibrate` (default: calibrate first)")
@@ -64,20 +64,6 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _workloads(suites: list[str], arguments: argparse.Namespace) -> list[workloads.Workload]:
-    found: list[workloads.Workload] = []
-    for name in suites:
-        if name in workloads.SUITES:
-            found += [each for each in workloads.suite(name) if arguments.size in (None, each.size)]
-        elif name not in (*SUITES, ONNX):
-            if not Path(name).exists():
-                raise EqsatError(
-                    f"{name!r} is neither a suite nor a folder{suggestion(name, (*SUITES, ONNX))}"
-                )
-            found += workloads.folder(Path(name))
-    return [each for each in found if arguments.match in each.name]
-
-
 def _bench(arguments: argparse.Namespace, native: bool) -> plans.Bench:
     clock, seconds = _CLOCKS[arguments.clock], arguments.seconds
     timer = partial(measure, seconds=seconds, min_rounds=arguments.rounds, clock=clock)
@@ -86,7 +72,8 @@ def _bench(arguments: argparse.Namespace, native: bool) -> plans.Bench:
         _log("calibrating")
         thorough = partial(timer, seconds=_CALIBRATION_EFFORT * seconds)
         profile = calibrate(["roofline"], threads=arguments.threads, timer=thorough)
-    return plans.Bench(Machine.of(profile) if native else Machine(), timer, arguments.threads)
+    peers = [peer for peer in arguments.peers if peer in installed_peers()]
+    return plans.Bench(Machine.of(profile) if native else None, timer, arguments.threads, peers=peers)
 
 
 def _log(message: str) -> None:
@@ -98,8 +85,10 @@ def _run(argv: list[str]) -> int:
     if arguments.clock == "cpu" and arguments.threads > 1:
         raise EqsatError("--clock cpu counts one thread's time, so it needs --threads 1")
     suites = list(dict.fromkeys(arguments.suites or SUITES))
-    chosen = _workloads(suites, arguments)
-    programs = workloads.folder(arguments.programs) if arguments.programs else []
+    found = named_workloads(suites, workloads.SUITES, also=(*SUITES, ONNX))
+    sized = (each for each in found if each.size in (arguments.size or each.size, "file"))
+    chosen = [each for each in sized if arguments.match in each.name]
+    programs = named_programs([arguments.programs] if arguments.programs else [])
     cases = optimizer.cases(arguments.operators, programs) if "optimizer" in suites else {}
     cases = {name: build for name, build in cases.items() if arguments.match in name}
     models = [each for name, each in MODELS.items() if ONNX in suites and arguments.match in name]
@@ -108,32 +97,11 @@ def _run(argv: list[str]) -> int:
     with files.os_errors("create", arguments.output):
         arguments.output.mkdir(parents=True, exist_ok=True)
     bench = _bench(arguments, native=any(not each.name.endswith(".onnx") for each in chosen))
-    results: dict[str, Any] = {
-        "format": FORMAT,
-        "version": VERSION,
-        "command": f"{PROGRAM} {shlex.join(argv)}".strip(),
-        "environment": environment((*LIBRARIES, *(arguments.peers if models else ())))
-        | {"threads": arguments.threads, "clock": arguments.clock},
-        "roofline": asdict(bench.machine),
-        **{section: [] for section in ("workloads", "bandwidth", "optimizer", ONNX)},
-        "failures": {},
-    }
-    statuses = set()
-
-    def attempt(name: str, section: str, work: Callable[[], Any]) -> None:
-        """One program that fails does not cost the others their results."""
-        _log(name)
-        try:
-            records = work()
-        except (plans.WrongResult, EqsatError) as error:
-            _log(f"error: {name}: {error}")
-            results["failures"][name] = str(error)
-            statuses.add(BAD_INPUT if isinstance(error, EqsatError) else DIFFERENT)
-        else:
-            results[section] += records if isinstance(records, list) else [records]
-
-    for each in chosen:
-        attempt(title(vars(each)), "workloads", partial(plans.measured, each, bench))
+    recorder = Recorder(
+        f"{PROGRAM} {shlex.join(argv)}".strip(), bench, arguments.output, _log, arguments.clock
+    )
+    results, attempt = recorder.results, recorder.attempt
+    recorder.measure(chosen)
     if "bandwidth" in suites:
         attempt("bandwidth", "bandwidth", partial(bandwidth.measured, bench))
     for name, build in cases.items():
@@ -143,21 +111,9 @@ def _run(argv: list[str]) -> int:
     for model in models:
         work = partial(onnx_suite.measured, model, arguments.peers, threads, bench.timer, options)
         attempt(model.name, ONNX, work)
-    _write(results, arguments.output)
-    return min(statuses, default=0)
-
-
-def _write(results: dict[str, Any], folder: Path) -> None:
-    files.write_text(folder / "results.json", json.dumps(results, indent=1) + "\n")
-    files.write_text(folder / "results.md", text := tables.markdown(results))
-    print(text, end="")
-    try:
-        import_matplotlib()
-    except EqsatError as error:
-        _log(f"warning: nothing was plotted: {error}")
-    else:
-        plots.draw(results, folder)
-    _log(f"wrote {folder}")
+    charts = partial(plots.draw_optimizer, results, arguments.output / "optimizer.png")
+    print(recorder.write(tables.sections(results), charts), end="")
+    return recorder.status
 
 
 def _diff(argv: list[str]) -> int:

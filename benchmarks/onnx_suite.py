@@ -12,8 +12,8 @@ import onnx
 
 import eqsat
 from benchmarks.onnx_models import Model
-from benchmarks.onnx_tools import EQSAT, ORIGINAL, THREADED, optimized
-from benchmarks.plans import WrongResult, pooled
+from eqsat.bench.peers import EQSAT, ORIGINAL, THREADED, optimized
+from eqsat.bench.plans import WrongResult, pooled
 from eqsat.check import compare_programs
 from eqsat.measure.timing import Timer
 from lowering.errors import EqsatError

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import multiprocessing
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
 import eqsat
-from benchmarks.memory import peak_bytes
 from benchmarks.networks import residual_network
-from benchmarks.workloads import Workload
 from eqsat import Expr, ops, var
+from eqsat.bench.memory import peak_bytes
 from lowering.ir.program import as_program
 
 OPERATORS = (100, 500, 2000, 20_000)
@@ -25,9 +24,9 @@ def small_expression() -> Expr:
     return ops.relu(y) + ops.exp(-y)
 
 
-def cases(operators: Iterable[int], files: Iterable[Workload]) -> dict[str, Callable[[], Any]]:
+def cases(operators: Iterable[int], files: Mapping[str, Callable[[], Any]]) -> dict[str, Callable[[], Any]]:
     generated = {f"residual {count}": partial(residual_network, count) for count in operators}
-    return {"expression": small_expression, **{file.name: file.build for file in files}, **generated}
+    return {"expression": small_expression, **files, **generated}
 
 
 def measured(name: str, build: Callable[[], Any]) -> dict[str, Any]:

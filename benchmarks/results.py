@@ -1,64 +1,19 @@
-"""A run's results file, and the figures that are drawn from it."""
+"""The times in a results file, for comparing two runs."""
 
 from __future__ import annotations
 
-import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-import numpy as np
-
-from benchmarks.plans import DEFAULT
+from eqsat.bench.results import FORMAT, VERSION, Record, title
 from lowering.documents import read_document
 from lowering.errors import EqsatError
-
-FORMAT = "eqsat-benchmarks"
-VERSION = 1
-Record: TypeAlias = Mapping[str, Any]
-
-
-class Accuracy(NamedTuple):
-    plans: int
-    rank_correlation: float
-    median_error: float  # relative to the measured time
 
 
 class Time(NamedTuple):
     ns: float
     noise: float | None  # unknown for what ran once
-
-
-def title(workload: Record) -> str:
-    return f"{workload['name']} ({workload['size']})"
-
-
-def distinct_plans(results: Record, size: str) -> list[Record]:
-    """Those with a prediction. A plan that several models chose counts once."""
-    plans = (plan for each in results["workloads"] if each["size"] == size for plan in each["plans"].values())
-    return [plan for plan in plans if plan["same_as"] is None and "predicted_ns" in plan]
-
-
-def accuracy(plans: Sequence[Record]) -> Accuracy | None:
-    predicted, measured = ([plan[key] for plan in plans] for key in ("predicted_ns", "measured_ns"))
-    if min(len(set(predicted)), len(set(measured))) < 2:
-        return None
-    errors = [abs(guess / time - 1) for guess, time in zip(predicted, measured, strict=True)]
-    spearman = statistics.correlation(_ranks(predicted), _ranks(measured))
-    return Accuracy(len(plans), spearman, statistics.median(errors))
-
-
-def _ranks(values: Sequence[float]) -> list[float]:
-    """Equal values share the mean of their places."""
-    ordered = np.sort(values)
-    return list((np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / 2)
-
-
-def closest_rival(workload: Record) -> tuple[str, float] | None:
-    """Among the plans that differ from the default, the fastest, and the default's speedup over it."""
-    rivals = {name: p["default_speedup"] for name, p in workload["plans"].items() if p["same_as"] is None}
-    del rivals[DEFAULT]
-    return min(rivals.items(), key=lambda rival: rival[1], default=None)
 
 
 def read_times(path: Path) -> tuple[Record, dict[str, Time]]:

@@ -1,84 +1,22 @@
-"""Results as Markdown."""
+"""The sections of the results that only the project's own suites have, as Markdown."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from benchmarks.onnx_tools import EQSAT, ORIGINAL, PEERS, THREADED
-from benchmarks.plans import DEFAULT
-from benchmarks.results import Record, Time, accuracy, closest_rival, distinct_plans, title
+from benchmarks.results import Time
+from eqsat.bench.peers import EQSAT, ORIGINAL, PEERS, THREADED
+from eqsat.bench.results import Record
+from eqsat.bench.tables import table as _table
 from lowering.units import in_bytes, in_time
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    def line(cells: Iterable[str]) -> str:
-        """A file's name stays text."""
-        return "| " + " | ".join(re.sub(r"([\\|<\[`*])", r"\\\1", " ".join(c.split())) for c in cells) + " |"
-
-    return "\n".join([line(header), "|---" + "|--:" * (len(header) - 1) + "|", *map(line, rows)])
-
-
-def markdown(results: Record) -> str:
-    machine = results["environment"]
-    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    parts = [
-        "# Benchmark results",
-        f"`{results['command']}`",
-        f"{machine['processor']}, {machine['cores']} cores, {machine['system']}; "
-        f"threads: {machine['threads']}; clock: {machine['clock']}. {versions}.",
-        *_plans(results),
-        *_predictions(results),
-        *_bandwidth(results["bandwidth"]),
-        *_optimizer(results["optimizer"]),
-        *_onnx_latency(results["onnx"]),
-        *_onnx_effort(results["onnx"]),
-    ]
-    if results["failures"]:
-        parts += ["## Not timed", _table(["workload", "cause"], results["failures"].items())]
-    return "\n\n".join(parts) + "\n"
-
-
-def _plans(results: Record) -> Iterator[str]:
-    for size in dict.fromkeys(each["size"] for each in results["workloads"]):
-        workloads = [each for each in results["workloads"] if each["size"] == size]
-        others = list(dict.fromkeys(name for each in workloads for name in each["plans"] if name != DEFAULT))
-        yield f"## Plans: {size}"
-        yield "The default plan's time, and its speedup over each other plan; = marks the same plan."
-        rows = (
-            [
-                each["name"],
-                in_time(each["plans"][DEFAULT]["measured_ns"]),
-                *(_speedup(each["plans"].get(name)) for name in others),
-                f"{each['noise']:.0%}",
-            ]
-            for each in workloads
-        )
-        yield _table(["workload", DEFAULT, *others, "A/A noise"], rows)
-        rivals = [(rival[1], rival[0], title(each)) for each in workloads if (rival := closest_rival(each))]
-        if rivals:
-            yield "The default plan's lowest speedup is {:.3f}x, over {} on {}.".format(*min(rivals))
-
-
-def _speedup(plan: Record | None) -> str:
-    return "" if plan is None else "=" if plan["same_as"] == DEFAULT else f"{plan['default_speedup']:.2f}"
-
-
-def _predictions(results: Record) -> Iterator[str]:
-    groups = {}
-    for size in dict.fromkeys(each["size"] for each in results["workloads"]):
-        plans = distinct_plans(results, size)
-        groups[f"{size}, memory-bound"] = accuracy([plan for plan in plans if plan["memory_bound"]])
-        groups[f"{size}, all"] = accuracy(plans)
-    rows = [
-        [name, str(found.plans), f"{found.rank_correlation:.3f}", f"{found.median_error:.1%}"]
-        for name, found in groups.items()
-        if found
-    ]
-    if rows:
-        yield "## Calibrated roofline against the clock"
-        yield _table(["plans", "distinct", "rank correlation", "median error"], rows)
+def sections(results: Record) -> Iterator[str]:
+    yield from _bandwidth(results["bandwidth"])
+    yield from _optimizer(results["optimizer"])
+    yield from _onnx_latency(results["onnx"])
+    yield from _onnx_effort(results["onnx"])
 
 
 def _bandwidth(kernels: Sequence[Record]) -> Iterator[str]:

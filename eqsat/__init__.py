@@ -2,7 +2,7 @@
 
 from eqsat import forks as forks
 from eqsat import ops
-from eqsat.api import compare, compile, load, optimize, parse, prove, run, saturate, save
+from eqsat.api import compare, compare_all, compile, load, optimize, parse, prove, run, saturate, save
 from eqsat.check.rules import verify_rule
 from eqsat.cost.protocol import CostModel, Kernel
 from eqsat.relax import relax_pass
@@ -22,6 +22,7 @@ __all__ = [
     "Report",
     "Result",
     "compare",
+    "compare_all",
     "compile",
     "const",
     "load",

@@ -8,6 +8,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -16,6 +17,7 @@ from numpy.typing import ArrayLike
 from eqsat import targets
 from eqsat.keywords import CompareKeywords, Keywords, taking_one_and, taking_two_and
 from eqsat.measure.comparison import Comparison, compare_program
+from eqsat.measure.comparison.survey import Survey, survey
 from eqsat.options import Options, checked_options
 from eqsat.report.result import Result, result_of
 from eqsat.saturated import Saturated
@@ -38,7 +40,8 @@ if TYPE_CHECKING:
 
 Results: TypeAlias = Expr | Sequence[Expr]
 ProgramLike: TypeAlias = "Program | Result | Results | Mapping[str, Results] | ModelProto"
-_ONNX_OPTIONS = tuple(field.name for field in dataclasses.fields(onnx.OnnxOptions))
+ONNX_OPTIONS = tuple(field.name for field in dataclasses.fields(onnx.OnnxOptions))
+_COMPARING = ("cost_models", "measure", "inputs", "judge")
 # `onnx.load` reads these as text, and the last is a runtime's own format.
 _OTHER_ONNX_FORMS = (
     ".json", ".onnxjson", ".onnxtxt", ".onnxtext", ".txtpb", ".textproto", ".prototxt", ".pbtxt", ".ort",
@@ -59,14 +62,16 @@ def program_of(value: Any) -> Program:
 
 
 def _reading(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: keywords[name] for name in _ONNX_OPTIONS if keywords.get(name) is not None}
+    return {name: keywords[name] for name in ONNX_OPTIONS if keywords.get(name) is not None}
+
+
+def checked(keywords: Mapping[str, Any]) -> Options:
+    return checked_options({k: v for k, v in keywords.items() if k not in ONNX_OPTIONS}, also=ONNX_OPTIONS)
 
 
 def prepared(value: Any, keywords: Mapping[str, Any]) -> tuple[Program, Options]:
     """The program as the options for ONNX leave it, and the other options, checked."""
-    options = checked_options(
-        {k: v for k, v in keywords.items() if k not in _ONNX_OPTIONS}, also=_ONNX_OPTIONS
-    )
+    options = checked(keywords)
     reading = _reading(keywords)
     if "onnx" in sys.modules and isinstance(value, sys.modules["onnx"].ModelProto):
         return onnx.read_onnx(value, onnx.OnnxOptions(**reading)), options
@@ -176,19 +181,29 @@ def prove(first: ProgramLike, second: ProgramLike, **options: Any) -> Proof:
 
 
 @taking_one_and(CompareKeywords)
-def compare(
-    program: ProgramLike,
-    *,
-    cost_models: Any = None,
-    measure: bool = False,
-    inputs: Mapping[str, Any] | None = None,
-    **options: Any,
-) -> Comparison:
+def compare(program: ProgramLike, **options: Any) -> Comparison:
     """Each cost model's choice, priced by every model and, with `measure`, by the clock."""
-    run = Run(*prepared(program, options))
-    comparison = compare_program(run, cost_models, measure=measure, inputs=inputs)
+    comparison = compared(program, options)
     _warn(comparison.warnings)
     return comparison
+
+
+@taking_one_and(CompareKeywords)
+def compare_all(programs: Mapping[str, ProgramLike], **options: Any) -> Survey:
+    """A comparison for each of several named programs, and each model's regret over them all."""
+    if not isinstance(programs, Mapping):
+        raise EqsatError(f"compare_all takes a dict from names to programs, not {type(programs).__name__}")
+    found = survey({str(name): partial(compared, program, options) for name, program in programs.items()})
+    _warn(found.warnings)
+    return found
+
+
+def compared(
+    program: ProgramLike, keywords: Mapping[str, Any], progress: Callable[[str], None] = lambda message: None
+) -> Comparison:
+    own = {name: keywords[name] for name in _COMPARING if name in keywords}
+    others = {name: value for name, value in keywords.items() if name not in own}
+    return compare_program(Run(*prepared(program, others), progress), **own)
 
 
 def _warn(messages: Iterable[str]) -> None:

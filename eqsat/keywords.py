@@ -36,6 +36,9 @@ class _Comparing:
     threads: Annotated[
         int | None, "Plan for this many threads, and measure on them. Default: measure on one."
     ] = None
+    judge: Annotated[
+        str | None, "The model that says which plan is best. Default: the clock, or the target's model."
+    ] = None
     inputs: Annotated[Mapping[str, ArrayLike] | None, "Measure on these inputs. Default: seeded values."] = (
         None
     )

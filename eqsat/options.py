@@ -43,7 +43,9 @@ class Options:
     ] = field(default_factory=dict)
     drop_barriers: Annotated[bool, "Remove `annotation.stop_fusion` first."] = False
     skip_rules: Annotated[Collection[str], "Leave out these rules; `eqsat rules` lists them."] = ()
-    rules: Annotated[Collection[Rule], "Add these rules of your own."] = ()
+    rules: Annotated[
+        Collection[Rule], "Add rules of your own. The flag loads a file's rules and operators."
+    ] = ()
     mode: Annotated[str, "`inference` or `training`, which decides what norms and dropout mean."] = (
         "inference"
     )

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from eqsat.cli.inputs import read_rules
 from eqsat.keywords import Keywords, described
 from lowering.errors import EqsatError
 
@@ -24,7 +25,7 @@ def _number(text: str) -> int | float:
         return float(text)
 
 
-def _names(given: list[str]) -> list[str]:
+def names_in(given: list[str]) -> list[str]:
     return [name.strip() for item in given for name in item.split(",")]
 
 
@@ -71,24 +72,25 @@ FLAGS = (
     Flag("assume_finite", bool),
     Flag("input_ranges", _MANY, "NAME=LOW,HIGH", _by_name(_number), "input_range"),
     Flag("drop_barriers", bool),
-    Flag("skip_rules", _MANY, "RULE", _names, "skip_rule"),
+    Flag("skip_rules", _MANY, "RULE", names_in, "skip_rule"),
+    Flag("rules", list[Path] | None, "FILE.py", read_rules),
     Flag("mode", str | None, "MODE"),
-    Flag("decompose", _MANY, "OP", _names),
-    Flag("keep", _MANY, "OP", _names),
+    Flag("decompose", _MANY, "OP", names_in),
+    Flag("keep", _MANY, "OP", names_in),
     Flag("layouts", _MANY, "OP=DATA[,KERNEL]", _by_name(str), "layout"),
     Flag("op_kinds", _MANY, "OP=KIND", _by_name(str, one=True), "op_kind"),
-    Flag("functions", _MANY, "NAME", _names, "function"),
+    Flag("functions", _MANY, "NAME", names_in, "function"),
     Flag("max_nodes", int | None, "N"),
     Flag("max_iterations", int | None, "N"),
     Flag("time_limit", float | None, "SECONDS"),
     Flag("max_growth", int | None, "BYTES"),
-    Flag("why", _MANY, "RULE", _names),
+    Flag("why", _MANY, "RULE", names_in),
     Flag("measure", bool),
     Flag("threads", int | None, "N"),
     Flag("contrib_ops", bool),
     Flag("typical_shape", _MANY, "NAME=1,3,...", _by_name(int)),
     Flag("fix_shape", _MANY, "NAME=1,3,...", _by_name(int)),
-    Flag("outputs", _MANY, "NAME", _names),
+    Flag("outputs", _MANY, "NAME", names_in),
     Flag("opset", int | None, "N"),
     Flag("freeze_initializers", bool),
     Flag("independent_dims", bool),
@@ -138,5 +140,7 @@ def _parameter(flag: Flag) -> inspect.Parameter:
 def _converted(flag: Flag, value: Any) -> Any:
     try:
         return flag.convert(value)
+    except EqsatError:
+        raise
     except ValueError:
         raise EqsatError(f"{flag.names[0]} takes {flag.metavar}, not {' '.join(value)!r}") from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +13,9 @@ import numpy as np
 import typer
 
 from eqsat import api
+from eqsat.rules import builtin_rules
+from eqsat.rules.language import Rule
+from eqsat.user_code import definitions
 from lowering import files
 from lowering.errors import EqsatError
 from lowering.formats.relay import read_relay
@@ -36,6 +39,13 @@ def read_program(path: Path, keywords: Mapping[str, Any] | None = None) -> Progr
         with files.os_errors("read", "<stdin>"):
             return read_relay(files.read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>")
     return api.load_for(path, keywords or {})
+
+
+def read_rules(paths: Iterable[Path]) -> list[Rule]:
+    """Every rule that the files define or import. Running them also makes their operators known."""
+    found = (value for path in paths for value in definitions(path, "rules").values())
+    built_in = builtin_rules().values()
+    return list(dict.fromkeys(value for value in found if isinstance(value, Rule) and value not in built_in))
 
 
 def read_arrays(path: Path) -> dict[str, Array]:

@@ -13,7 +13,7 @@ from eqsat.cli.inputs import read_program
 from lowering.errors import printable
 
 _KEYWORDS = (
-    "exact", "assume_finite", "input_ranges", "drop_barriers", "skip_rules", "mode", "functions", "max_nodes",
+    "exact", "assume_finite", "input_ranges", "drop_barriers", "skip_rules", "rules", "mode", "functions", "max_nodes",
     "max_iterations", "time_limit",
 )  # fmt: skip
 

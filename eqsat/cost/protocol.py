@@ -28,6 +28,10 @@ class Kernel:
         inside = {node.value for node in nodes}
         return cls(nodes, list(dict.fromkeys(x for node in nodes for x in node.operands if x not in inside)))
 
+    def __str__(self) -> str:
+        reads = ", ".join(str(value.type) for value in self.inputs)
+        return f"{'+'.join(node.name for node in self.nodes)}({reads}) -> {self.output.type}"
+
     @property
     def output(self) -> Value:
         return self.nodes[-1].value

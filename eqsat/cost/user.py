@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
+import copy
 import inspect
-import runpy
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+import numbers
+from collections.abc import Hashable, Sequence
 
-from eqsat.cost.protocol import CostModel
+from eqsat.cost.protocol import CostModel, Kernel
+from eqsat.user_code import blaming, definitions, failure
+from lowering.egraph.snapshot import Node
 from lowering.errors import EqsatError, suggestion
 
 
@@ -21,30 +21,49 @@ def user_model(model: object) -> CostModel:
             inspect.signature(found).bind()
         except TypeError:
             raise EqsatError(f"the cost model {found.__name__} takes arguments; pass an instance") from None
-        found = found()
+        with blaming(f"cannot create the cost model {found.__name__}"):
+            found = found()
     if not isinstance(found, CostModel):
         raise EqsatError(
             f"a cost model is a name, or a subclass or an instance of eqsat.CostModel, not {model!r}"
         )
     if type(found).cost is CostModel.cost:
         raise EqsatError(f"the cost model {type(found).__name__} has no method cost(self, kernel)")
-    return found
+    return found if type(found).__module__.startswith("eqsat.") else _watched(found)
+
+
+def _watched(model: CostModel) -> CostModel:
+    """A copy whose mistakes are errors that name the kernel."""
+
+    def cost(kernel: Kernel) -> float:
+        try:
+            price = model.cost(kernel)
+        except Exception as error:
+            raise EqsatError(f"the cost model {model.name} failed on {kernel}: {failure(error)}") from error
+        if not (isinstance(price, numbers.Real) and float(price) >= 0):
+            raise EqsatError(
+                f"the cost model {model.name} gave {price!r:.60} for {kernel}; a cost is a number from 0 up"
+            )
+        return float(price)
+
+    def fuse(node: Node, operands: Sequence[Hashable | None]) -> Hashable | None:
+        try:
+            hash(state := model.fuse(node, operands))
+        except Exception as error:
+            raise EqsatError(
+                f"the cost model {model.name} failed to fuse {node.name}: {failure(error)}"
+            ) from error
+        return state
+
+    watched = copy.copy(model)
+    vars(watched).update(cost=cost, fuse=fuse)
+    return watched
 
 
 def _named(reference: str) -> object:
     place, _, name = reference.rpartition(":")
-    definitions = _definitions(place)
-    if name not in definitions:
-        models = [k for k, v in definitions.items() if isinstance(v, type) and CostModel in v.__mro__[1:]]
+    found = definitions(place, "a cost model")
+    if name not in found:
+        models = [k for k, v in found.items() if isinstance(v, type) and CostModel in v.__mro__[1:]]
         raise EqsatError(f"{place} does not define {name!r}{suggestion(name, models)}")
-    return definitions[name]
-
-
-def _definitions(place: str) -> Mapping[str, Any]:
-    is_file = place.endswith(".py")
-    if is_file and not Path(place).is_file():
-        raise EqsatError(f"cannot load a cost model from {place}: there is no such file")
-    try:
-        return runpy.run_path(place) if is_file else vars(importlib.import_module(place))
-    except Exception as error:  # the user's code may raise anything
-        raise EqsatError(f"cannot load a cost model from {place}: {type(error).__name__}: {error}") from error
+    return found[name]

@@ -53,8 +53,6 @@ def tie_of(node: Node) -> int:
 
 def price(model: CostModel, body: Mapping[Value, Node], inputs: Sequence[Value]) -> float:
     cost = model.cost(Kernel(list(body.values()), inputs))
-    if not cost >= 0:
-        raise EqsatError(f"the cost model {model.name} gave {cost!r}; a cost is a number from 0 up")
     return cost + sum([value.surcharge for value in inputs])
 
 

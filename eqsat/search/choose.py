@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from eqsat.extract import Extraction, extract
 from eqsat.extract.build import Built, build
 from eqsat.extract.grouping import as_planned, grouped, ungrouped
 from eqsat.extract.plan import Candidate, improves, in_order, single, total
+from eqsat.extract.refusal import refusal
 from eqsat.search import growth
 from eqsat.search.run import Run
 from eqsat.search.saturate import Saturation
@@ -20,6 +22,7 @@ from lowering.egraph.explain import firings_behind, rules_used
 from lowering.egraph.graph import Union
 from lowering.egraph.snapshot import Node, Snapshot, snapshot_of_function
 from lowering.egraph.terms import Term
+from lowering.errors import EqsatError
 from lowering.ir.expr import Expr
 from lowering.ir.operator import Kind
 from lowering.ir.program import Function
@@ -84,6 +87,8 @@ def choose(explored: Explored, model: CostModel, run: Run, room: float) -> Chose
             found = _within(room, before, found, explored, model, run, kernels)
     except OutOfTime:
         return unchanged
+    if found is None and before.cost[0] == math.inf:
+        raise EqsatError(refusal(explored.snapshot, model))
     if found is None or found.root is None or (found.is_sum and improves(before.cost, found.cost)):
         return replace(unchanged, bound=found.bound if found else None, timed_out=run.deadline.passed)
     with run.phase("build"):

@@ -17,7 +17,16 @@ from eqsat.targets.target import Target
 from lowering.errors import EqsatError, suggestion
 from lowering.ir.program import Program
 
-__all__ = ["TARGETS", "Target", "backend", "cost_model", "model_names", "rules_for", "target_of"]
+__all__ = [
+    "TARGETS",
+    "Target",
+    "backend",
+    "cost_model",
+    "expect_cost_model",
+    "model_names",
+    "rules_for",
+    "target_of",
+]
 
 _RUNTIMES = (OnnxRuntime(), OpenVino())
 TARGETS: tuple[Target, ...] = (Reference(), Native(), *_RUNTIMES, Portable(_RUNTIMES))
@@ -50,6 +59,15 @@ def model_names(program: Program, target: str | None = None) -> list[str]:
     return [*MODELS, *fitting]
 
 
+def expect_cost_model(model: str) -> None:
+    """Refuses a name that no program could be optimized with."""
+    if ":" in model:
+        user_model(model)
+    elif model not in (*MODELS, *_PRICING):
+        hint = f"; name the class too, as in {model}:MyModel" if model.endswith(".py") else ""
+        raise EqsatError(f"unknown cost model {model!r}{hint or suggestion(model, [*MODELS, *_PRICING])}")
+
+
 def cost_model(
     model: object,
     program: Program,
@@ -64,9 +82,7 @@ def cost_model(
         return user_model(model)
     if model in MODELS:
         return MODELS[model](program)
-    if model not in _PRICING:
-        hint = f"; name the class too, as in {model}:MyModel" if model.endswith(".py") else ""
-        raise EqsatError(f"unknown cost model {model!r}{hint or suggestion(model, [*MODELS, *_PRICING])}")
+    expect_cost_model(model)
     if not _PRICING[model].prices(program):
         raise EqsatError(f"the cost model {model} applies only to ONNX models")
     return _PRICING[model].cost_model(measured, threads)

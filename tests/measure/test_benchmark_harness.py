@@ -10,14 +10,18 @@ import pytest
 from cost_samples import fan_out, needs_plots, needs_tvm, onnx_model, saved
 
 import eqsat
-from benchmarks import bandwidth, harness, networks, onnx_suite, plans, plots, results, tables, workloads
+from benchmarks import bandwidth, harness, networks, onnx_suite, workloads
+from benchmarks import plots as own_plots
+from benchmarks import tables as own_tables
 from benchmarks.onnx_models import Input, Model
+from eqsat.bench import plans, plots, results, tables
+from eqsat.bench.workloads import workloads as named_workloads
 from eqsat.cost.machine import Machine
 from eqsat.measure.timing import Measurement, Timing, measure
 from lowering.ir.program import as_program
 from lowering.ir.types import byte_size
 
-BUILT_IN = [each for name in workloads.SUITES for each in workloads.suite(name)]
+BUILT_IN = named_workloads(workloads.SUITES, workloads.SUITES)
 
 
 @pytest.fixture
@@ -26,6 +30,8 @@ def run(tmp_path, monkeypatch):
     profile = tmp_path / "profile.json"
     profile.write_text('{"format": "eqsat-profile", "version": 1, "roofline": {}, "onnxruntime": {}}')
     monkeypatch.setattr(plots, "draw", lambda results, folder: None)
+    monkeypatch.setattr(own_plots, "draw_optimizer", lambda results, path: None)
+    monkeypatch.setattr(harness, "installed_peers", list)
 
     def run(*arguments):
         effort = ["--profile", profile, "--seconds", 0, "--rounds", 3, "-o", tmp_path / "out"]
@@ -38,7 +44,7 @@ def run(tmp_path, monkeypatch):
 def plan(measured, predicted=1.0, same_as=None, speedup=1.0, bound=True):
     return {
         "measured_ns": measured, "predicted_ns": predicted, "same_as": same_as, "default_speedup": speedup,
-        "memory_bound": bound, "spread": 0.01,
+        "memory_bound": bound, "spread": 0.01, "default_speedup_interval": [speedup / 1.05, speedup * 1.05],
     }  # fmt: skip
 
 
@@ -53,7 +59,7 @@ def document(default_ns=100):
     return {
         "format": results.FORMAT, "version": 1, "command": "", "failures": {}, "bandwidth": [], "onnx": [],
         "environment": {"processor": "", "cores": 1, "system": "", "threads": 1, "clock": "", "versions": {}},
-        "workloads": [{"name": "a|b", "size": "memory", "noise": 0.02, "plans": timed}],
+        "workloads": [{"name": "a|b", "size": "memory", "noise": 0.02, "backend": "tvm", "notes": [], "plans": timed}],
         "optimizer": [case | {"name": "residual 20", "seconds": 2}, case | {"name": "residual 200", "seconds": 25}],
     }  # fmt: skip
 
@@ -176,16 +182,24 @@ def test_accuracy_by_hand():
 
 
 def test_the_tables_count_a_shared_plan_once_and_show_the_worst_case():
-    text = tables.markdown(document())
-    assert "| a\\|b | 100 ns | 4.00 | 0.90 | = | 2% |" in text
+    text = tables.markdown(document(), own_tables.sections(document()))
+    assert "| a\\|b | 100 ns | 4.00 (3.81 to 4.20) | 0.90 (0.86 to 0.95) | = | 2% |" in text
     assert "lowest speedup is 0.900x, over tvm" in text
     assert "| memory, memory-bound | 2 | 1.000 | 17.5% |" in text and "| memory, all | 3 |" in text
     assert "residual 200 takes 12.5 times" in text
 
 
+def test_geometric_means_by_hand():
+    timed = [{"plans": {"rival": plan(1, speedup=speedup)}} for speedup in (1, 2, 4, 8)] + [{"plans": {}}]
+    mean = results.mean_speedup(timed, "rival")
+    assert (mean["default_speedup"], mean["workloads"]) == (pytest.approx(8**0.5), 4)
+    assert mean["default_speedup_interval"] == pytest.approx([(8 / 1.05) ** 0.5, (8 * 1.05) ** 0.5])
+
+
 @needs_plots
 def test_plots(tmp_path):
     plots.draw(document(), tmp_path)
+    own_plots.draw_optimizer(document(), tmp_path / "optimizer.png")
     starts = {path.name: path.read_bytes()[:4] for path in tmp_path.iterdir()}
     assert starts == dict.fromkeys(["predicted.png", "speedups.png", "optimizer.png"], b"\x89PNG")
 

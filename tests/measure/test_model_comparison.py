@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import re
 import sys
 from xml.etree import ElementTree
 
@@ -24,7 +25,9 @@ from cost_samples import (
 import eqsat
 from eqsat import EqsatError, ops, var
 from eqsat.measure.comparison import clock
+from eqsat.measure.timing import Measurement, Timing
 from eqsat.search import pipeline
+from eqsat.targets.native import Native
 
 
 @pytest.fixture(scope="module")
@@ -200,3 +203,90 @@ def test_an_onnx_plan_has_one_price_whoever_grouped_it():
     assert result["onnxruntime"].prices["onnxruntime"] == eqsat.optimize(onnx_model()).report.after.cost
     twins = [row for row in result.rows if row.same_as]
     assert twins and all(row.prices == pytest.approx(result[row.same_as].prices) for row in twins)
+
+
+def test_regret_is_against_the_judge_s_best_plan(comparison):
+    assert (comparison.judge, comparison["roofline"].regret) == ("roofline", 1)
+    by_traffic = eqsat.compare(fan_out(), cost_models=["op-count", "traffic"], judge="traffic")
+    assert [row.regret for row in by_traffic.all_rows] == [37 / 20, 37 / 20, 1]
+    assert str(by_traffic).split("\n\n")[-1].splitlines()[:3] == [
+        "the plans of op-count and traffic share 0 kernels",
+        "only op-count has:",
+        "  cast(int8[1000]) -> float32[1000]",
+    ]
+    assert "traffic prices the plan of op-count at 37,000, 1.85x its own 20,000" in str(by_traffic)
+    assert comparison.difference("fusion", "traffic") == "fusion and traffic choose the same plan"
+
+
+def test_many_programs_give_a_geometric_mean():
+    programs = {"fan": fan_out(), "plain": var("x", (8,)) + 1, "bad": "text"}
+    with pytest.warns(UserWarning, match="bad is left out: expected a program"):
+        survey = eqsat.compare_all(programs, cost_models=["traffic", "op-count"])
+    assert survey.regret == pytest.approx({"input": 1.85**0.5, "traffic": 1, "op-count": 1.85**0.5})
+    assert "geometric mean  1.36x    1.00x     1.36x" in str(survey)
+    document = json.loads(survey.to_json())
+    assert (document["format"], document["version"], list(document["failures"])) == (
+        "eqsat-survey",
+        1,
+        ["bad"],
+    )
+    assert [line["program"] for line in csv.DictReader(io.StringIO(survey.to_csv()))] == ["fan"] * 3 + [
+        "plain"
+    ] * 3
+    with pytest.raises(EqsatError, match="the judge 'tre' is not among"):
+        eqsat.compare_all(programs, judge="tre")
+
+
+@needs_plots
+def test_the_command_goes_on_past_a_program_that_fails(tmp_path, capsys):
+    saved(tmp_path)
+    (tmp_path / "bad.relay").write_text("def @main(")
+    assert status_of("compare", tmp_path, "--cost-models", "traffic,tree", "-o", tmp_path / "a.svg") == 2
+    out, err = capsys.readouterr()
+    assert "geometric mean" in out and "bad.relay is left out" in err
+    assert "in.relay" in (tmp_path / "a.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("time", "control", "regret", "note"),
+    [
+        (50, 100, 2, None),
+        (98, 105, 1, "the plans of input and traffic cannot be told apart"),
+        (80, 140, 1, "too noisy to rank close plans: one plan differs from itself by up to 40%"),
+    ],
+)
+def test_the_clock_ranks_only_plans_that_it_can_tell_apart(time, control, regret, note, monkeypatch):
+    timings = {"input": Timing((100,) * 9), "traffic": Timing((time,) * 9)}
+    monkeypatch.setattr(clock, "timed", lambda *arguments: Measurement(timings, Timing((control,) * 9)))
+    monkeypatch.setattr(Native, "expect_timeable", lambda self: None)
+    result = eqsat.compare(fan_out(), cost_models=["traffic"], measure=True)
+    assert (result.judge, result.input.regret, result["traffic"].regret) == (None, regret, 1)
+    assert result["traffic"].speedup_interval == (100 / time, 100 / time)
+    assert note in str(result) if note else "told apart" not in str(result)
+
+
+def _on_exp(price):
+    class Odd(eqsat.CostModel):
+        def cost(self, kernel):
+            return price() if any(node.name == "exp" for node in kernel.nodes) else 1
+
+    return Odd
+
+
+@pytest.mark.parametrize("call", [eqsat.optimize, eqsat.compare])
+@pytest.mark.parametrize(
+    ("price", "message"),
+    [
+        (
+            lambda: math.inf,
+            "no way to compute the result of exp, float32[8]; it gave an infinite cost to:\n  exp(",
+        ),
+        (lambda: math.nan, "Odd gave nan for exp(float32[8]) -> float32[8]"),
+        (lambda: -1, "Odd gave -1 for exp("),
+        (lambda: None, "Odd gave None for exp("),
+        (lambda: 1 / 0, "Odd failed on exp(float32[8]) -> float32[8]: test_model_comparison.py:"),
+    ],
+)
+def test_a_model_s_mistake_names_the_kernel(call, price, message):
+    with pytest.raises(EqsatError, match=re.escape(message)):
+        call(ops.exp(ops.tanh(var("x", (8,)))) + 1, cost_model=_on_exp(price))

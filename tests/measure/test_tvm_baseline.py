@@ -8,7 +8,7 @@ import pytest
 from native_checks import assert_same, random_inputs
 from test_native_operators import quantization, vectors, weight, x
 
-from benchmarks.tvm_baseline import tvm_pipeline_plan
+from eqsat.bench.tvm_baseline import tvm_pipeline_plan
 from eqsat.targets.native.compiler import compile_program
 from eqsat.targets.reference.evaluator import run
 from lowering import ops

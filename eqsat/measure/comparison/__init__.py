@@ -12,7 +12,8 @@ from eqsat.cost.profile import read_profile
 from eqsat.cost.protocol import CostModel, kernels_of
 from eqsat.measure.comparison import clock, plans
 from eqsat.measure.comparison.results import Comparison, Row
-from eqsat.measure.timing import environment
+from eqsat.measure.tables import over
+from eqsat.measure.timing import Measurement, environment
 from eqsat.options import Options
 from eqsat.report.result import Result, result_of
 from eqsat.rules.language import Rule
@@ -22,7 +23,7 @@ from eqsat.search.pipeline import choose_all, explore
 from eqsat.search.run import Run
 from eqsat.targets import cost_model, model_names, rules_for
 from lowering.egraph.snapshot import Viewpoint
-from lowering.errors import EqsatError
+from lowering.errors import EqsatError, suggestion
 from lowering.formats.onnx import is_onnx
 from lowering.ir.program import Program
 
@@ -33,7 +34,12 @@ INPUT = "input"
 
 @young_collections_only()
 def compare_program(
-    run: Run, cost_models: Any = None, *, measure: bool = False, inputs: Mapping[str, Any] | None = None
+    run: Run,
+    cost_models: Any = None,
+    *,
+    measure: bool = False,
+    inputs: Mapping[str, Any] | None = None,
+    judge: str | None = None,
 ) -> Comparison:
     program, options, threads = run.program, run.options, run.options.threads or 1
     if inputs is not None and not (measure and isinstance(inputs, Mapping)):
@@ -41,6 +47,7 @@ def compare_program(
     if measure:
         run.target.expect_timeable()
     models = _models(program, options, cost_models, run.warnings.append)
+    judge = _judge(judge, models, run, measure)
     searches: dict[tuple[Rule, ...], tuple[dict[str, Explored], Run, float]] = {}
     results = {}
     for name, model in models.items():
@@ -63,9 +70,7 @@ def compare_program(
     if measure:
         run.progress("measuring")
         measured = clock.timed({name: programs[name] for name in first.values()}, options, inputs, threads)
-        for name, row in rows.items():
-            timing, speedup = measured.timings[first[name]], measured.speedup(first[name], INPUT)
-            rows[name] = replace(row, measured_ns=timing.median, spread=timing.spread, speedup=speedup.value)
+        rows = {name: _with_time(row, first[name], measured) for name, row in rows.items()}
         conditions = {
             "backend": run.target.backend,
             "threads": threads,
@@ -73,8 +78,39 @@ def compare_program(
             "noise": measured.noise,
             "environment": environment(),
         }
+    if judge is not None:
+        best = min(row.prices[judge] for row in rows.values())
+        rows = {name: replace(row, regret=over(row.prices[judge], best)) for name, row in rows.items()}
     noted = tuple(dict.fromkeys(run.warnings))
-    return Comparison(rows.pop(INPUT), tuple(rows.values()), options.extractor, searched, noted, conditions)
+    return Comparison(
+        rows.pop(INPUT), tuple(rows.values()), options.extractor, searched, noted, conditions, judge
+    )
+
+
+def _judge(wanted: str | None, models: Mapping[str, CostModel], run: Run, measure: bool) -> str | None:
+    """The model whose prices say which plan is best; None if the clock does."""
+    if wanted is None:
+        own = run.target.model_name
+        return None if measure else own if own in models else next(iter(models))
+    if not isinstance(wanted, str) or wanted not in models:
+        raise EqsatError(f"the judge {wanted!r} is not among the models compared{suggestion(wanted, models)}")
+    return wanted
+
+
+def _with_time(row: Row, plan: str, measured: Measurement) -> Row:
+    """A plan that the clock cannot tell from the fastest has no regret."""
+    timing, speedup = measured.timings[plan], measured.speedup(plan, INPUT)
+    fastest = max(measured.timings, key=lambda name: measured.speedup(name, INPUT).value)
+    slower = measured.is_faster(fastest, than=plan)
+    return replace(
+        row,
+        measured_ns=timing.median,
+        spread=timing.spread,
+        speedup=speedup.value,
+        speedup_interval=(speedup.low, speedup.high),
+        slower_than=tuple(name for name in measured.timings if measured.is_faster(name, than=plan)),
+        regret=measured.speedup(fastest, plan).value if slower else 1.0,
+    )
 
 
 def _models(
@@ -125,6 +161,7 @@ def _row(
             for title, model in models.items()
         },
         same_as=same_as,
+        plan=tuple(str(kernel) for kernel in kernels if not kernel.only_reshapes),
     )
 
 

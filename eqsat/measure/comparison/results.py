@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import csv
-import io
+import itertools
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from eqsat.measure.comparison.chart import CHART_FORMATS, draw_comparison
+from eqsat.measure.tables import Table, aligned, as_csv, over
 from lowering import files
 from lowering.errors import EqsatError
 from lowering.ir.program import Program
@@ -20,9 +21,7 @@ from lowering.units import in_bytes, in_time
 
 FORMAT = "eqsat-comparison"
 VERSION = 1
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-
-Table = tuple[list[str], list[list[str]]]
+TOO_NOISY = 0.1  # by the A/A control
 
 
 @dataclass(frozen=True)
@@ -42,11 +41,24 @@ class Row:
     measured_ns: float | None = None  # the median
     spread: float | None = None  # the interquartile range, as a share of the median
     speedup: float | None = None  # over the input
+    speedup_interval: tuple[float, float] | None = None  # 95%
+    slower_than: tuple[str, ...] = ()  # the plans that beat it by more than the noise
+    regret: float = 1.0  # its price by the judge, or its time, over that of the best plan
+    plan: tuple[str, ...] = field(default=(), repr=False)  # each kernel, as text
 
     def to_dict(self) -> dict[str, Any]:
         """The price of a plan that a model cannot run is None, since JSON has no infinity."""
-        plain = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "program"}
-        return plain | {"prices": {k: None if math.isinf(v) else v for k, v in self.prices.items()}}
+        plain = {each.name: _finite(getattr(self, each.name)) for each in fields(self) if each.repr}
+        return plain | {"prices": {name: _finite(price) for name, price in self.prices.items()}}
+
+    def to_cells(self) -> dict[str, Any]:
+        """Flat, for CSV."""
+        record = self.to_dict()
+        low, high = record.pop("speedup_interval") or (None, None)
+        prices = {f"price_{name}": price for name, price in record.pop("prices").items()}
+        later = {"regret": record.pop("regret"), "speedup_low": low, "speedup_high": high}
+        del record["slower_than"]
+        return record | prices | later
 
 
 @dataclass(frozen=True)
@@ -60,6 +72,7 @@ class Comparison:
     warnings: tuple[str, ...]
     # If it was measured: the back end, threads, rounds, the noise by the A/A control, and the machine.
     measurement: Mapping[str, Any] | None = None
+    judge: str | None = None  # the model by whose prices regret is taken; None for the clock
 
     def __getitem__(self, name: str) -> Row:
         return {row.name: row for row in self.all_rows}[name]
@@ -77,14 +90,7 @@ class Comparison:
         return json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n"
 
     def to_csv(self) -> str:
-        records = [row.to_dict() for row in self.all_rows]
-        for record in records:
-            record |= {f"price_{name}": price for name, price in record.pop("prices").items()}
-        stream = io.StringIO()
-        writer = csv.writer(stream)
-        writer.writerow(records[0])
-        writer.writerows(map(_as_cell, record.values()) for record in records)
-        return stream.getvalue()
+        return as_csv([row.to_cells() for row in self.all_rows])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """By the file's extension: .json, .csv, or a chart as .svg, .png or .pdf."""
@@ -94,27 +100,61 @@ class Comparison:
         else:
             files.write_text(file, self.to_json() if suffix == ".json" else self.to_csv())
 
+    def difference(self, first: str, second: str) -> str:
+        """The kernels in which two models' plans differ, and what each model thinks of the other's plan."""
+        a, b = self[first], self[second]
+        ours, theirs = Counter(a.plan), Counter(b.plan)
+        if (a.same_as or a.name) == (b.same_as or b.name):
+            return f"{first} and {second} choose the same plan"
+        lines = [f"the plans of {first} and {second} share {(ours & theirs).total()} kernels"]
+        for row, own in ((a, ours - theirs), (b, theirs - ours)):
+            lines += [f"only {row.name} has:"] * bool(own)
+            lines += [f"  {kernel}" + f"  x{count}" * (count > 1) for kernel, count in own.items()]
+        for row, other in ((a, b), (b, a)):
+            if row.name in row.prices:
+                mine, yours = row.prices[row.name], other.prices[row.name]
+                lines.append(
+                    f"{row.name} prices the plan of {other.name} at {_price(yours)}, "
+                    f"{over(yours, mine):.2f}x its own {_price(mine)}"
+                )
+        return "\n".join(lines)
+
+    @property
+    def too_noisy(self) -> bool:
+        return self.measurement is not None and self.measurement["noise"] > TOO_NOISY
+
     def tables(self) -> list[Table]:
         """What each model chose; each choice priced by each model; and the clock, if it was asked."""
         rows = self.all_rows
         header = ["chosen by", "operators", "kernels", "casts duplicated", "traffic", "extraction", "gap"]
-        prices = [[row.name, *map(_price, row.prices.values())] for row in rows]
-        tables = [(header, list(map(_choice, rows))), (["priced by", *self.input.prices], prices)]
+        prices = [[row.name, *map(_price, row.prices.values()), f"{row.regret:.2f}x"] for row in rows]
+        tables = [(header, list(map(_choice, rows))), (["priced by", *self.input.prices, "regret"], prices)]
         if self.measurement:
-            tables.append(
-                (["measured", "time", "spread", "speedup", "same plan as"], list(map(_clock, rows)))
-            )
+            header = ["measured", "time", "spread", "speedup", "95% interval", "same plan as", "slower than"]
+            tables.append((header, list(map(_clock, rows))))
         return tables
 
     def notes(self) -> list[str]:
-        notes = [f"saturated in {in_time(self.search_seconds * 1e9)}; extractor: {self.extractor}"]
+        notes = [
+            f"regret is against the best plan by {self.judge or 'the clock'}",
+            f"saturated in {in_time(self.search_seconds * 1e9)}; extractor: {self.extractor}",
+        ]
         if self.measurement:
             text = "back end: {backend}; threads: {threads}; rounds: {rounds}; A/A noise: {noise:.1%}"
-            notes.append(text.format_map(self.measurement))
+            notes += [text.format_map(self.measurement), *self._doubts(self.measurement["noise"])]
+        if len(self.rows) == 2:
+            notes += ["", self.difference(*(row.name for row in self.rows))]
         return notes
 
+    def _doubts(self, noise: float) -> Iterator[str]:
+        if self.too_noisy:
+            yield f"the machine is too noisy to rank close plans: one plan differs from itself by up to {noise:.0%}"
+        for a, b in itertools.combinations([row for row in self.all_rows if row.same_as is None], 2):
+            if a.name not in b.slower_than and b.name not in a.slower_than:
+                yield f"the plans of {a.name} and {b.name} cannot be told apart"
+
     def __str__(self) -> str:
-        return "\n\n".join([*map(_aligned, self.tables()), "\n".join(self.notes())])
+        return "\n\n".join([*map(aligned, self.tables()), "\n".join(self.notes())])
 
 
 def output_format(path: Path) -> str:
@@ -124,9 +164,8 @@ def output_format(path: Path) -> str:
     return path.suffix.lower()
 
 
-def _as_cell(value: Any) -> Any:
-    """A spreadsheet would run a name that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+def _finite(value: Any) -> Any:
+    return None if value == math.inf else value
 
 
 def _choice(row: Row) -> list[str]:
@@ -144,13 +183,12 @@ def _price(value: float) -> str:
 
 
 def _clock(row: Row) -> list[str]:
-    time = in_time(row.measured_ns or 0)
-    return [row.name, time, f"{row.spread:.1%}", f"{row.speedup:.2f}x", row.same_as or ""]
-
-
-def _aligned(table: Table) -> str:
-    lines = [table[0], *table[1]]
-    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    return "\n".join(
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in lines
-    )
+    return [
+        row.name,
+        in_time(row.measured_ns or 0),
+        f"{row.spread:.1%}",
+        f"{row.speedup:.2f}x",
+        "{:.2f} to {:.2f}".format(*row.speedup_interval or ()),
+        row.same_as or "",
+        ", ".join(row.slower_than),
+    ]

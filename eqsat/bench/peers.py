@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import multiprocessing
 import time
 from collections.abc import Callable, Mapping
@@ -10,9 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import onnx
-
-from benchmarks.memory import peak_bytes
+from eqsat.bench.memory import peak_bytes
 from lowering.errors import EqsatError
 
 EQSAT, ORIGINAL = "eqsat", "original"
@@ -25,24 +24,25 @@ def _eqsat(module: Any, source: Path, target: Path, options: Mapping[str, Any]) 
     module.save(module.optimize(module.load(source), **options).program, target)
 
 
-def _onnxsim(module: Any, source: Path, target: Path, options: Mapping[str, Any]) -> None:
-    onnx.save(module.simplify(onnx.load(source))[0], target)
+def _on_model(optimize: Callable[[Any, Any], Any]) -> _Tool:
+    def tool(module: Any, source: Path, target: Path, options: Mapping[str, Any]) -> None:
+        import onnx
 
+        onnx.save(optimize(module, onnx.load(source)), target)
 
-def _onnxslim(module: Any, source: Path, target: Path, options: Mapping[str, Any]) -> None:
-    onnx.save(module.slim(onnx.load(source)), target)
-
-
-def _onnxscript(module: Any, source: Path, target: Path, options: Mapping[str, Any]) -> None:
-    onnx.save(module.optimizer.optimize(onnx.load(source)), target)
+    return tool
 
 
 _TOOLS: dict[str, _Tool] = {
     EQSAT: _eqsat,
-    "onnxsim": _onnxsim,
-    "onnxslim": _onnxslim,
-    "onnxscript": _onnxscript,
+    "onnxsim": _on_model(lambda module, model: module.simplify(model)[0]),
+    "onnxslim": _on_model(lambda module, model: module.slim(model)),
+    "onnxscript": _on_model(lambda module, model: module.optimizer.optimize(model)),
 }
+
+
+def installed_peers() -> list[str]:
+    return [peer for peer in PEERS if importlib.util.find_spec(peer)]
 
 
 def optimized(tool: str, source: Path, target: Path, options: Mapping[str, Any]) -> dict[str, Any]:
