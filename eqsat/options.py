@@ -68,6 +68,9 @@ class Options:
     ] = None
     why: Annotated[Collection[str], "Report where these rules matched, and what became of each match."] = ()
     measure: Annotated[bool, "ONNX: time each changed region in the target, and keep the winners."] = False
+    measure_time: Annotated[
+        float, "ONNX: the seconds that `measure` may take, besides loading the model."
+    ] = 60.0
     threads: Annotated[int | None, "ONNX: plan for exactly this many threads. Default: for any number."] = (
         None
     )
@@ -94,7 +97,7 @@ def checked_options(given: Mapping[str, Any], also: Collection[str] = ()) -> Opt
     for name in values.keys() & {"input_ranges", "layouts", "op_kinds"}:
         if not isinstance(values[name], Mapping):
             raise EqsatError(f"{name} must be a dict, not {values[name]!r}")
-    for name in values.keys() & {"max_nodes", "max_iterations", "time_limit", "max_growth"}:
+    for name in values.keys() & {"max_nodes", "max_iterations", "time_limit", "measure_time", "max_growth"}:
         if not isinstance(values[name], numbers.Real) or not values[name] >= 0:
             raise EqsatError(f"{name} must be a number from 0 up, not {values[name]!r}")
     options = Options(**values)

@@ -93,10 +93,10 @@ class Saturated:
         if suffix != ".egg" and _size(snapshot) > MAX_DRAWN:
             raise EqsatError(f"the e-graph has {_size(snapshot):,} nodes, and a drawing at most {MAX_DRAWN}")
         found = cheapest(explored, snapshot, model, self._fresh_run())
-        if found is None or found.root is None or explored.saturation is None:
+        if found is None or found.extracted is None or explored.saturation is None:
             raise EqsatError(f"the cost model {model.name} allows no program")
         if suffix == ".egg":
-            return export.as_egglog(explored.saturation.graph, found.root, found.terms)
+            return export.as_egglog(explored.saturation.graph, found.extracted.result, found.terms)
         drawing = export.as_dot(snapshot, set(found.terms.values()))
         return dot.render_svg(drawing) if suffix == ".svg" else drawing
 

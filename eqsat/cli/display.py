@@ -5,16 +5,24 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Annotated
 
+import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from eqsat.report import summary
+from eqsat.report import summary, wording
 from eqsat.report.record import Report
 from lowering.units import in_bytes
 
 _QUIET_SECONDS = 2.0  # a log gets a line of progress at most this often
+Verbose = Annotated[
+    bool,
+    typer.Option(
+        "--verbose", "-v", help="ONNX: also print the rules that were used, and the search's figures."
+    ),
+]
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -52,7 +60,34 @@ def progress() -> Iterator[Callable[[str], None]]:
     yield log
 
 
-def print_summary(report: Report, out: Console) -> None:
+def print_summary(report: Report, out: Console, *, verbose: bool = False) -> None:
+    """An ONNX model's begins with the answer, and has the optimizer's own figures only if `verbose`."""
+    if report.answer is not None:
+        out.print(
+            "\n".join([wording.headline(report), *wording.main_changes(report), wording.sizes(report.answer)])
+        )
+    if report.answer is None or verbose:
+        _print_figures(report, out)
+    if report.measured:
+        if report.answer is None or verbose:
+            out.print(
+                table(
+                    ["measured", "latency", "speedup", "95% interval"], summary.latency_rows(report.measured)
+                )
+            )
+        out.print("\n".join(summary.verdict(report.measured)))
+    if report.why:
+        out.print(table(summary.WHY_HEADER, summary.why_rows(report), numeric=False))
+    if report.answer is not None:
+        for remark in wording.remarks(report):
+            out.print(remark)
+    elif report.budget_exhausted:
+        out.print(f"the budget of {report.budget_exhausted} ran out; this is the best program found so far")
+    for warning in report.warnings:
+        console(stderr=True).print(f"warning: {warning}")
+
+
+def _print_figures(report: Report, out: Console) -> None:
     out.print(table(["", "before", "after", "change"], summary.figure_rows(report)))
     out.print(summary.caption(report))
     if report.rules:
@@ -63,13 +98,3 @@ def print_summary(report: Report, out: Console) -> None:
     if report.duplicates:
         saved = in_bytes(sum(duplicate.bytes_saved for duplicate in report.duplicates))
         out.print(f"values recomputed in several kernels: {len(report.duplicates)}, saving {saved}")
-    if report.budget_exhausted:
-        out.print(f"the budget of {report.budget_exhausted} ran out; this is the best program found so far")
-    if report.measured:
-        header = ["measured", "latency", "speedup", "95% interval"]
-        out.print(table(header, summary.latency_rows(report.measured)))
-        out.print("\n".join(summary.verdict(report.measured)))
-    if report.why:
-        out.print(table(summary.WHY_HEADER, summary.why_rows(report), numeric=False))
-    for warning in report.warnings:
-        console(stderr=True).print(f"warning: {warning}")

@@ -86,6 +86,7 @@ FLAGS = (
     Flag("max_growth", int | None, "BYTES"),
     Flag("why", _MANY, "RULE", names_in),
     Flag("measure", bool),
+    Flag("measure_time", float | None, "SECONDS"),
     Flag("threads", int | None, "N"),
     Flag("contrib_ops", bool),
     Flag("typical_shape", _MANY, "NAME=1,3,...", _by_name(int)),

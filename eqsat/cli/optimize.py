@@ -53,6 +53,7 @@ def optimize(
     ] = False,
     inputs: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Check on these inputs.")] = None,
     check_time: CheckTime = SECONDS,
+    verbose: display.Verbose = False,
     *,
     options: dict[str, Any],
 ) -> None:
@@ -80,9 +81,7 @@ def optimize(
             verdict = _checked(program, result.program, checked, arrays, check_time)
     prints_program = target is None and (output is not None or not onnx.is_onnx(program))
     out = display.console(stderr=prints_program)
-    display.print_summary(result.report, out)
-    if onnx.is_onnx(program):  # reading resolves shape arithmetic, so the table's "before" has fewer
-        out.print("ONNX nodes: {:,} read, {:,} in the result".format(*onnx.node_counts(result.program)))
+    display.print_summary(result.report, out, verbose=verbose)
     if verdict is not None:
         report_verdict(verdict, "check passed", "check failed; nothing was written", out)
     with ExitStack() as pending:
@@ -96,6 +95,8 @@ def optimize(
         sys.stdout.write(write_relay(result.program, fused=fused))
     for path in written:
         out.print(f"wrote {path}")
+    if target is None and not prints_program:
+        out.print("The result was not written. Name a file for it with -o.")
 
 
 def _expect_room(program: Program, target: Path | None, report: Path | None, *, fused: bool) -> None:

@@ -34,11 +34,12 @@ def show(
             help="A .dot or .svg file; for a report, .html. Default: DOT or a table on standard output.",
         ),
     ] = None,
+    verbose: display.Verbose = False,
 ) -> None:
     """Draw a program: kernels as boxes, edges as wide as their bytes, dtypes by colour."""
     target = None if str(output) == STANDARD_STREAM else output
     if file.suffix.lower() == ".json":
-        _show_report(file, target)
+        _show_report(file, target, verbose=verbose)
     elif target is None:
         sys.stdout.write(write_dot(read_program(file)))
     elif target.suffix.lower() in (".dot", ".gv", ".svg"):
@@ -48,9 +49,9 @@ def show(
         raise EqsatError(f"cannot write {target}: a drawing's name ends in .dot or .svg")
 
 
-def _show_report(file: Path, target: Path | None) -> None:
+def _show_report(file: Path, target: Path | None, *, verbose: bool) -> None:
     if target is None:
-        display.print_summary(read_report(file), display.console())
+        display.print_summary(read_report(file), display.console(), verbose=verbose)
     elif is_page(target):
         files.write_text(target, report_page(read_report(file)))
     else:

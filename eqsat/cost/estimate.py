@@ -103,9 +103,9 @@ def _as_node(idiom: Idiom) -> Node:
     work = idiom.op.work
     assert not callable(work)
     kind = Kind.OPAQUE if Trait.NORMALIZES in idiom.op.traits else Kind.ELEMENTWISE
-    return replace(
-        idiom.parts[-1], op=idiom.op, attrs=Attrs({}), kind=kind, operands=(idiom.operand,), work=work
-    )
+    weights = dict.fromkeys(x for part in idiom.parts for x in part.operands if x.is_constant and x.bytes)
+    operands = (idiom.operand, *weights)
+    return replace(idiom.parts[-1], op=idiom.op, attrs=Attrs({}), kind=kind, operands=operands, work=work)
 
 
 def _condensed(nodes: Sequence[Node]) -> dict[Node, Sequence[Node]]:

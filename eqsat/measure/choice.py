@@ -1,102 +1,97 @@
-"""Letting the clock choose among a few extractions of an ONNX model."""
+"""Letting the clock choose: region by region, and then between the whole result and the original."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+import time
+from collections.abc import Mapping
+from dataclasses import astuple, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from eqsat.check import runnable_inputs
 from eqsat.cost.protocol import CostModel
-from eqsat.extract.build import Built
-from eqsat.measure.comparison.plans import representatives
-from eqsat.measure.timing import Measurement, measure
-from eqsat.report.record import CLEAN_UP, ORIGINAL, Latency, Measured
+from eqsat.measure import timing
+from eqsat.measure.region_timing import decide
+from eqsat.measure.sessions import loaded
+from eqsat.measure.timing import Measurement
+from eqsat.report.record import BY_REGION, ORIGINAL, PREDICTED, Latency, Measured, RegionCounts
 from eqsat.report.result import Result, result_of
-from eqsat.search.choose import Chosen, Explored
+from eqsat.search.choose import Chosen, Explored, program_with
 from eqsat.search.pipeline import choose_all
+from eqsat.search.regions import Difference
 from eqsat.search.run import Run
-from eqsat.targets import cost_model
-from eqsat.targets.models import load_written
-from eqsat.targets.onnxruntime.model import OnnxRuntimeModel
-from lowering.formats.onnx.runtime import Session
-from lowering.formats.onnx.writer import write_model
-from lowering.ir.program import Program
+from eqsat.targets.models import ModelTarget
+from lowering.deadline import Deadline
 
-_SECONDS_A_CANDIDATE = 1.0
-_LEAST_ROUNDS = 15
-# Margins on kernels unlike the input's: one takes what the model thinks slightly worse, one only clear gains.
-_DOUBTS = {"bold": -0.05, "cautious": 0.3}
+_FOR_REGIONS = 0.7  # of the time budget
+_SECONDS_A_CANDIDATE = 1.5
+_LEAST_ROUNDS = 11
 
 
 def measured_result(model: CostModel, explored: Mapping[str, Explored], run: Run) -> Result:
-    program = run.program
-    models = {CLEAN_UP: cost_model("op-count", program), model.name: model}
-    if isinstance(model, OnnxRuntimeModel):
-        models |= {name: model.with_doubt(doubt) for name, doubt in _DOUBTS.items()}
-    choices = {name: choose_all(explored, by, run) for name, by in models.items()}
-    programs = {name: _program(program, chosen) for name, chosen in choices.items()}
-    distinct = dict.fromkeys(representatives(programs, by_kernels=False).values())
-    run.progress("measuring")
+    target = run.target
+    assert isinstance(target, ModelTarget)
+    choices = {PREDICTED: choose_all(explored, model, run)}
+    differences = {
+        name: Difference(explored[name], each, model, run) for name, each in choices[PREDICTED].items()
+    }
+    deadline = Deadline(min(time.monotonic() + run.options.measure_time, run.deadline.at))
     with run.phase("measure"):
-        times = _timed(program, {name: programs[name] for name in distinct}, run)
-    name = fastest(times)
-    chosen = _unchanged(choices[model.name]) if name == ORIGINAL else choices[name]
-    result = result_of(models.get(name, model), explored, chosen, run)
-    return replace(
-        result, report=replace(result.report, measured=_summary(times, name, run.options.threads or 1))
+        feed = runnable_inputs(run.program, None, run.options.input_ranges)
+        decisions = decide(differences.values(), feed, target, run, deadline.part(_FOR_REGIONS))
+        if decisions.losers:
+            choices[BY_REGION] = {
+                name: each.without(decisions.losers.intersection(each.regions))
+                for name, each in differences.items()
+            }
+        run.progress("timing the whole model")
+        times = _timed(choices, feed, target, run, deadline)
+    name = winner(times)
+    if name == ORIGINAL:
+        choices[name] = {name: each.without(each.regions) for name, each in differences.items()}
+    total = sum(len(each.regions) for each in differences.values())
+    restored = {PREDICTED: 0, BY_REGION: len(decisions.losers), ORIGINAL: total}[name]
+    counts = RegionCounts(total, restored, *(decisions.counts[key] for key in ("timed", "cached", "untimed")))
+    latencies = [
+        Latency(each, t.median, *astuple(times.speedup(each, ORIGINAL))) for each, t in times.timings.items()
+    ]
+    shapes = {name: tuple(np.shape(value)) for name, value in feed.items()}
+    faster = times.is_faster(name, ORIGINAL)
+    measured = Measured(run.options.threads or 1, name, faster, times.noise, tuple(latencies), counts, shapes)
+    result = result_of(model, explored, choices[name], run)
+    return replace(result, report=replace(result.report, measured=measured))
+
+
+def winner(times: Measurement) -> str:
+    """What the regions' timings chose, unless the whole model shows something else to be faster beyond noise."""
+    best = BY_REGION if BY_REGION in times.timings else PREDICTED
+    for rival in (PREDICTED, ORIGINAL):
+        best = rival if times.is_faster(rival, best) else best
+    return best
+
+
+def _timed(
+    choices: Mapping[str, Mapping[str, Chosen]],
+    feed: Mapping[str, Any],
+    target: ModelTarget,
+    run: Run,
+    deadline: Deadline,
+) -> Measurement:
+    programs = {ORIGINAL: run.program} | {
+        name: program_with(run.program, each) for name, each in choices.items()
+    }
+    *calls, control = (
+        partial(loaded(program, target.loader(), run.options.threads or 1).run, feed)
+        for program in (*programs.values(), run.program)
     )
-
-
-def fastest(times: Measurement) -> str:
-    """The clean-up, unless something beats it beyond noise."""
-    rivals = [name for name in times.timings if name != CLEAN_UP and times.is_faster(name, CLEAN_UP)]
-    return max(rivals, key=lambda name: times.speedup(name, CLEAN_UP).value, default=CLEAN_UP)
-
-
-def _program(program: Program, chosen: Mapping[str, Chosen]) -> Program:
-    functions = (chosen[f.name].built.function if f.name in chosen else f for f in program.functions)
-    return replace(program, functions=tuple(functions))
-
-
-def _unchanged(chosen: Mapping[str, Chosen]) -> dict[str, Chosen]:
-    return {
-        name: replace(each, built=Built(each.before, {}, []), bound=None, rules=Counter())
-        for name, each in chosen.items()
-    }
-
-
-def _timed(original: Program, candidates: Mapping[str, Program], run: Run) -> Measurement:
-    feed, threads = runnable_inputs(original, None, run.options.input_ranges), run.options.threads or 1
-    subjects = {
-        name: _runner(each, feed, threads) for name, each in {ORIGINAL: original, **candidates}.items()
-    }
-    return measure(
+    seconds = min(_SECONDS_A_CANDIDATE * (len(calls) + 1), deadline.left)
+    subjects = dict(zip(programs, calls, strict=True))
+    return timing.measure(
         subjects,
-        control=_runner(original, feed, threads),
-        seconds=_SECONDS_A_CANDIDATE * (len(subjects) + 1),
+        control=control,
+        seconds=seconds,
         min_rounds=_LEAST_ROUNDS,
+        clock=timing.clock_for(run.options.threads or 1),
     )
-
-
-def _runner(program: Program, feed: Mapping[str, Any], threads: int) -> Callable[[], object]:
-    """A model that is as it was read runs from its source, since reading already cleans it up a little."""
-    origin = program.origin
-    library = origin.options.custom_op_library
-    session: Any
-    if program.functions is origin.functions and not origin.options.outputs:
-        folder = origin.path and origin.path.parent
-        session = Session(origin.model.SerializeToString(), threads=threads, library=library, folder=folder)
-    else:
-        session = load_written(Session, write_model(program), threads, library)
-    return partial(session.run, feed)
-
-
-def _summary(times: Measurement, chosen: str, threads: int) -> Measured:
-    latencies = []
-    for name, timing in times.timings.items():
-        ratio = times.speedup(name, ORIGINAL)
-        latencies.append(Latency(name, timing.median, ratio.value, ratio.low, ratio.high))
-    return Measured(threads, chosen, times.is_faster(chosen, ORIGINAL), times.noise, tuple(latencies))

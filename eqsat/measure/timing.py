@@ -8,6 +8,7 @@ import os
 import platform
 import random
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -117,6 +118,12 @@ def measure(
             gc.enable()
     *timings, again = (Timing(tuple(each)) for each in samples)
     return Measurement(dict(zip(subjects, timings, strict=True)), again)
+
+
+def clock_for(threads: int) -> Callable[[], int]:
+    """On one thread a call takes the time that the process runs, which other processes do not add to."""
+    is_fine = sys.platform != "win32"  # where that clock ticks 64 times a second
+    return time.process_time_ns if threads == 1 and is_fine else time.perf_counter_ns
 
 
 def _timed(call: Callable[[], object], repeats: int, clock: Callable[[], int]) -> float:

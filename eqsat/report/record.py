@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 FORMAT = "eqsat-report"
 VERSION = 1
-ORIGINAL, CLEAN_UP = "original", "clean-up"
+_CALL_NS = 3000.0  # what calling a runtime takes, even on a model without nodes
+ORIGINAL, PREDICTED, BY_REGION = "original", "as predicted", "region by region"
 
 
 @dataclass(frozen=True)
@@ -80,11 +82,21 @@ class Trace:
 
 @dataclass(frozen=True)
 class Latency:
-    name: str  # "original", "clean-up", or an extraction's
+    name: str  # "original", "as predicted" or "region by region"
     median_ns: float
     speedup: float  # over the original, with its 95% confidence interval
     low: float
     high: float
+
+
+@dataclass(frozen=True)
+class RegionCounts:
+    changed: int
+    restored: int  # to the input's form, since the clock did not confirm them
+    # Of the distinct ones:
+    timed: int
+    cached: int
+    untimed: int  # for want of time or of quiet, or since they do not run on their own
 
 
 @dataclass(frozen=True)
@@ -96,6 +108,73 @@ class Measured:
     faster: bool  # whether the chosen candidate beats the original beyond noise
     noise: float  # the largest relative difference that the A/A control cannot rule out
     candidates: tuple[Latency, ...]
+    regions: RegionCounts | None = None
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of the inputs that were timed
+
+
+@dataclass(frozen=True)
+class Box:
+    """A node in the drawing of a change, or a value that comes into it."""
+
+    operators: tuple[str, ...]  # ONNX's; none for such a value
+    name: str
+    type: str  # at the typical shapes
+    operands: tuple[int, ...]  # positions among the boxes
+
+
+@dataclass(frozen=True)
+class Change:
+    """Regions that were rewritten alike, and the one of them that gains most."""
+
+    before: tuple[Box, ...]
+    after: tuple[Box, ...]
+    count: int
+    saved_ns: float  # by all of them
+    rules: tuple[str, ...]  # the most telling first
+
+
+@dataclass(frozen=True)
+class OperatorTime:
+    operator: str
+    before_ns: float
+    after_ns: float
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a promise that was not made is predicted to add."""
+
+    flag: str
+    speedup: float  # over the result
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What became of an ONNX model, in its own words. Times are the target's predictions."""
+
+    runtime: str  # empty for a target that has none
+    threads: int | None  # None: planned for any number, and predicted for one
+    shapes: Mapping[str, tuple[int, ...]]  # of the inputs
+    guessed: tuple[str, ...]  # the inputs of which a size was guessed
+    operators: tuple[OperatorTime, ...]  # costliest first; a fused kernel counts for its main operator
+    changes: tuple[Change, ...]  # the greatest gain first
+    nodes: tuple[int, ...]  # of the file that was read, and of the result's
+    file_bytes: tuple[int, ...]
+    left_alone: Mapping[str, float]  # the share of the time in unchanged "float16" and "quantized" nodes
+    kept_fusions: Mapping[str, int]  # the runtime's kernels for whose sake regions stay as written
+    offers: tuple[Offer, ...] = ()
+
+    @property
+    def before_ns(self) -> float:
+        return math.fsum(each.before_ns for each in self.operators)
+
+    @property
+    def after_ns(self) -> float:
+        return math.fsum(each.after_ns for each in self.operators)
+
+    @property
+    def speedup(self) -> float:
+        return (self.before_ns + _CALL_NS) / (self.after_ns + _CALL_NS)
 
 
 @dataclass(frozen=True)
@@ -114,6 +193,7 @@ class Report:
     measured: Measured | None = field(default=None, compare=False)
     why: tuple[Trace, ...] = ()  # for the rules that were asked about
     target: str = ""
+    answer: Answer | None = None  # for an ONNX model
 
     @property
     def budget_exhausted(self) -> str | None:

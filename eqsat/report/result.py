@@ -15,7 +15,8 @@ from eqsat.report import figures
 from eqsat.report.page import result_html
 from eqsat.report.record import Report, RuleUse, Search
 from eqsat.report.traces import traces
-from eqsat.search.choose import Chosen, Explored
+from eqsat.search.choose import Chosen, Explored, program_with
+from eqsat.search.regions import Difference
 from eqsat.search.run import Run
 from lowering.egraph.graph import SHARE
 from lowering.formats import onnx
@@ -46,17 +47,17 @@ def result_of(
     run: Run,
 ) -> Result:
     program = run.program
-    functions = tuple(chosen[f.name].built.function if f.name in chosen else f for f in program.functions)
     with run.phase("report"):
         report = _report(model, explored, chosen, run)
-    promised = {name: json.dumps(value) for name, value in report.promises.items()}
-    promised["target"] = report.target
+        promised = {name: json.dumps(value) for name, value in report.promises.items()}
+        result = onnx.with_promises(program_with(program, chosen), promised | {"target": report.target})
+        if onnx.is_onnx(program):
+            from eqsat.report.answer import answer_of  # imports the ONNX libraries
+
+            differences = [Difference(explored[name], each, model, run) for name, each in chosen.items()]
+            report = replace(report, answer=answer_of(differences, result, run))
     before = tuple(chosen[f.name].before if f.name in chosen else f for f in program.functions)
-    return Result(
-        onnx.with_promises(replace(program, functions=functions), promised),
-        replace(report, seconds=dict(run.seconds)),
-        replace(program, functions=before),
-    )
+    return Result(result, replace(report, seconds=dict(run.seconds)), replace(program, functions=before))
 
 
 def promises(options: Options) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from eqsat.report.record import CLEAN_UP, ORIGINAL, Measured, Report
+from eqsat.report.record import ORIGINAL, Measured, Report
 from eqsat.targets import TARGETS
 from lowering.errors import printable
 from lowering.units import in_bytes, in_full, in_time
@@ -49,12 +49,19 @@ def latency_rows(measured: Measured) -> list[list[str]]:
 
 
 def verdict(measured: Measured) -> list[str]:
-    known = {CLEAN_UP: "the plain clean-up", ORIGINAL: "the model as it was read"}
-    kept = f"kept {known.get(measured.chosen, f'the extraction {measured.chosen!r}')}"
-    return [
-        f"threads: {measured.threads}; noise in the A/A control: {measured.noise:.1%}",
-        kept if measured.faster else f"nothing beats the original beyond noise; {kept}",
-    ]
+    kept = "the model as it was read" if measured.chosen == ORIGINAL else f"the result {measured.chosen!r}"
+    lines = [f"Kept {kept}. Threads: {measured.threads}. Noise in the A/A control: {measured.noise:.1%}."]
+    if (regions := measured.regions) and regions.changed:
+        kinds = {
+            "timed": regions.timed,
+            "known from earlier runs": regions.cached,
+            "not timed": regions.untimed,
+        }
+        counts = ", ".join(f"{count} {name}" for name, count in kinds.items() if count)
+        lines.append(
+            f"Changed regions: {regions.changed}, of which {regions.restored} were taken back. Distinct ones: {counts}."
+        )
+    return lines
 
 
 WHY_HEADER = ("rule", "outcome", "where", "why")

@@ -52,7 +52,7 @@ def _in_function(
         return Trace(rule, function.name, f"{place}{spelled(root)}: {root.type}", outcome, reason, 1, extra)
 
     used = {id(union) for union in chosen.firings}
-    picked = {term.eclass: term for term in chosen.terms}
+    picked = {term.eclass: term for term in chosen.term_of.values()}
 
     def is_used(union: Union) -> bool:
         return id(union) in used or is_copy(picked.get(union.left.eclass), union.right)

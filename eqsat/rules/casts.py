@@ -174,7 +174,7 @@ def move_before_cast(root: Term, inner: Term, x: Term) -> Expr:
 
 @rule("(concatenate | stack)(..., inner := cast(x))", exact=True)
 def join_before_cast(root: Term, inner: Term, x: Term) -> Expr:
-    """So can joining, if all parts are cast from one dtype."""
+    """Parts that are all cast from one dtype can be joined before the cast."""
     return inner.rebuilt(root.rebuilt(*(x if y.same(inner) else _uncast(y, x.dtype) for y in root.operands)))
 
 
@@ -292,7 +292,7 @@ def select_before_cast(root: Term, inner: Term, x: Term) -> Expr:
 
 @rule("(maximum | minimum)(inner := cast(x), other)", exact=True)
 def extreme_before_cast(root: Term, inner: Term, x: Term, other: Term) -> Expr:
-    """So it does with a minimum or a maximum of values that are cast from one dtype."""
+    """A cast that keeps order commutes with a minimum or a maximum of values of one dtype."""
     y = _uncast(other, x.dtype)
     keeps_rank_order.require(x, inner)
     # A constant that was cast back has kept its place in the order only if it did not wrap.
@@ -338,7 +338,7 @@ def narrow(root: Term) -> Expr:
 
 @rule("const()", exact=True)
 def narrow_constant(root: Term) -> Expr:
-    """So can an integer constant, which its readers then widen."""
+    """An integer constant can be stored in a narrower type, which its readers then widen."""
     require(is_integer(root.dtype), "not integers")
     return _narrowed(root, zero_sign=True)
 

@@ -103,7 +103,7 @@ def gate_into_weights(root: Term, product: Term, x: Term, gate: Term) -> Expr:
 def split_attention_into_weights(
     root: Term, total: Term, product: Term, view: Term, x: Term, gate: Term
 ) -> Expr:
-    """So can the gates of groups of channels that are then summed, with a copy of the weights for each group."""
+    """Gates of groups of channels that are then summed can scale a copy of the weights for each group."""
     require(total.attrs["axis"] == (1,) and view.rank == 5 and x.rank == 4, "it sums no groups of channels")
     keeps = view.shape == product.shape and (x.shape[0], *x.shape[2:]) == (view.shape[0], *view.shape[3:])
     require(keeps and gate.shape == (*view.shape[:3], 1, 1), "the gate is not one number a channel")

@@ -159,7 +159,7 @@ def sink_transform(root: Term, moved: Term, x: Term) -> Expr:
 
 @rule("(accumulates | resamples)(moved := transform(x))", exact=False)
 def sink_transform_through_sum(root: Term, moved: Term, x: Term) -> Expr:
-    """So can an operator that sums floats, in another order."""
+    """An operator that sums floats can work in its operand's layout, and so in another order."""
     require(_reorders_sum(root), "the exact rule covers it")
     return _sunk(root, moved, x)
 
@@ -173,7 +173,7 @@ def hoist_transform(root: Term, node: Term) -> Expr:
 
 @rule("transform(node := (accumulates | resamples)())", exact=False)
 def hoist_transform_through_sum(root: Term, node: Term) -> Expr:
-    """So can an operator that sums floats, in another order."""
+    """An operator that sums floats can work in its reader's layout, and so in another order."""
     require(_reorders_sum(node), "the exact rule covers it")
     return _hoisted(root, node)
 

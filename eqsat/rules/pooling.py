@@ -110,7 +110,7 @@ def select_before_valley(root: Term, node: Term, x: Term) -> Expr:
 def select_before_spelled_gelu(
     root: Term, node: Term, factor: Term, gate: Term, curve: Term, argument: Term
 ) -> Expr:
-    """So is a GELU that is spelled out, in a format that has no operator for it."""
+    """A spelled-out GELU is greatest at the least or at the greatest of its operands."""
     x, form, scale = gelu_in(node, factor, gate, curve, argument)
     require(scale > 0, "the GELU is negated")
     return _at_both_ends(root, x, lambda y: spelled_gelu(y, form, scale))

@@ -60,7 +60,7 @@ def affine_as_depthwise(root: Term, x: Term, scale: Term, shift: Term) -> Expr:
     ],
 )
 def scale_or_shift_as_depthwise(root: Term, x: Term, c: Term) -> Expr:
-    """So is a scale or a shift alone."""
+    """A lone scale or shift is a depthwise convolution, which keeps its neighbours' layout."""
     _require_per_channel(root, c)
     return _depthwise(root, x, 1) + c if root.op is ops.add else _depthwise(root, x, c.array())
 

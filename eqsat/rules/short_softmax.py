@@ -144,7 +144,7 @@ def weigh_before_normalizing(root: Term, p: Term, w: Term) -> Expr:
     examples=[example(lambda x, w: ops.sum_(_decoded(x) * w, [1]), (2, 6, 2, 5), Weights(3))],
 )
 def expect_before_normalizing(root: Term, product: Term, p: Term, w: Term) -> Expr:
-    """So is an expectation that is spelled as a product and a sum."""
+    """An expectation under a softmax, spelled as a product and a sum, needs only one division."""
     axis = p.attrs["axis"]
     along = root.attrs["axis"] == (axis,) and product.shape == p.shape
     require(along and w.range.finite, "it sums along another axis")

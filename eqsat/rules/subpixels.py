@@ -200,6 +200,6 @@ def compute_before_interleaving(root: Term, shuffle: Term) -> Expr:
     ],
 )
 def pointwise_conv_before_interleaving(root: Term, shuffle: Term, w: Term) -> Expr:
-    """So can a 1x1 convolution."""
+    """A 1x1 convolution can be done on each phase before they are interleaved."""
     require_pointwise(root)
     return _interleaved([root.rebuilt(each, w) for each in _phases_of(shuffle)], shuffle.attrs["block_size"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from eqsat.cost.protocol import CostModel, Kernel, Runtime
@@ -25,7 +25,7 @@ from lowering.egraph.terms import Term
 from lowering.errors import EqsatError
 from lowering.ir.expr import Expr
 from lowering.ir.operator import Kind
-from lowering.ir.program import Function
+from lowering.ir.program import Function, Program
 
 _SURCHARGE_ROUNDS = 5
 
@@ -45,7 +45,7 @@ class Priced:
     built: Built
     cost: tuple[float, int]  # and the tie-breaker
     terms: Mapping[Expr, Term] = field(default_factory=dict)  # of its nodes as they were extracted
-    root: Expr | None = None  # of those nodes
+    extracted: Function | None = None  # of those nodes
     bound: float | None = None
     timed_out: bool = False
     is_sum: bool = True  # whether the model's price is that cost, the sum over the kernels
@@ -59,7 +59,8 @@ class Chosen:
     cost: float
     bound: float | None = None
     timed_out: bool = False
-    terms: Collection[Term] = ()  # of its nodes, unless the input is kept
+    extracted: Function | None = None  # its nodes before they were grouped, unless the input is kept
+    term_of: Mapping[Expr, Term] = field(default_factory=dict)  # of those
     firings: Sequence[Union] = ()  # that lead to it
     rules: Counter[str] = field(default_factory=Counter)
     kernels: tuple[Sequence[Kernel], Sequence[Kernel]] = (
@@ -89,22 +90,48 @@ def choose(explored: Explored, model: CostModel, run: Run, room: float) -> Chose
         return unchanged
     if found is None and before.cost[0] == math.inf:
         raise EqsatError(refusal(explored.snapshot, model))
-    if found is None or found.root is None or (found.is_sum and improves(before.cost, found.cost)):
+    if found is None or found.extracted is None or (found.is_sum and improves(before.cost, found.cost)):
         return replace(unchanged, bound=found.bound if found else None, timed_out=run.deadline.passed)
+    return _explained(unchanged, found, explored, run)
+
+
+def program_with(program: Program, chosen: Mapping[str, Chosen]) -> Program:
+    functions = (chosen[f.name].built.function if f.name in chosen else f for f in program.functions)
+    return replace(program, functions=tuple(functions))
+
+
+def chosen_as(
+    function: Function,
+    terms: Mapping[Expr, Term],
+    explored: Explored,
+    other: Chosen,
+    model: CostModel,
+    run: Run,
+) -> Chosen:
+    """Another program of the same e-graph in place of a choice."""
+    priced, _ = as_written(Explored(function, snapshot_of_function(function, run.view)), model, run)
+    return _explained(
+        other, replace(priced, terms=terms, extracted=function, timed_out=other.timed_out), explored, run
+    )
+
+
+def _explained(other: Chosen, found: Priced, explored: Explored, run: Run) -> Chosen:
+    assert explored.saturation is not None and found.extracted is not None
     with run.phase("build"):
         graph = explored.saturation.graph
-        firings = firings_behind(graph, found.root, found.terms)
+        firings = firings_behind(graph, found.extracted.result, found.terms)
         rules = rules_used(graph, firings, found.terms.values())
     return Chosen(
-        before.built.function,
+        other.before,
         found.built,
         found.cost[0],
         found.bound,
         found.timed_out,
-        found.terms.values(),
+        found.extracted,
+        found.terms,
         firings,
         rules,
-        (before.kernels, found.kernels),
+        (other.kernels[0], found.kernels),
     )
 
 
@@ -156,7 +183,7 @@ def cheapest(
     return replace(
         priced,
         terms=terms,
-        root=built.function.result,
+        extracted=built.function,
         timed_out=found[-1].timed_out,
         is_sum=found[-1].is_sum,
     )
@@ -184,7 +211,7 @@ def _within(
             break
         if grown(found) > room:
             large = found
-        elif fitting.root is None or improves(found.cost, fitting.cost):
+        elif fitting.extracted is None or improves(found.cost, fitting.cost):
             fitting = replace(found, bound=None)
         else:
             break

@@ -10,6 +10,7 @@ from eqsat.cost.protocol import CostModel
 from eqsat.rules.language import Rule
 from eqsat.search import growth, requirements
 from eqsat.search.choose import Chosen, Explored, choose
+from eqsat.search.fusion_net import keeping_fusions
 from eqsat.search.policies import POLICIES
 from eqsat.search.run import Run
 from eqsat.search.saturate import Budget, saturate
@@ -73,4 +74,4 @@ def choose_all(explored: Mapping[str, Explored], model: CostModel, run: Run) -> 
     for name, each in explored.items():
         chosen[name] = choose(each, model, run, room)
         room -= growth.of(each.function, chosen[name].built.function)
-    return chosen
+    return keeping_fusions(explored, chosen, model, run)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ class Run:
     reserved: float = 0.0  # seconds of the time limit that reporting and writing the result will take
     seconds: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    kept_fusions: Counter[str] = field(default_factory=Counter)  # for whose sake regions stay as written
 
     @cached_property
     def target(self) -> Target:

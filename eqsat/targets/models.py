@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -18,6 +19,7 @@ from lowering.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from lowering.formats.onnx.files import Written
+    from lowering.formats.onnx.optimized import Optimized
 
 _LARGEST_INLINE = 1 << 26  # bytes of weights; runtimes map external data where they would copy inline data
 
@@ -56,6 +58,7 @@ class ModelTarget(Target):
 
     runtime: str  # that runs its models, as people call it
     takes_contrib_ops = False
+    slow_fusions: Collection[str] = ()  # the runtime's kernels that are no faster than their parts
 
     def expect_suited(self, program: Program) -> None:
         if not is_onnx(program):
@@ -77,6 +80,14 @@ class ModelTarget(Target):
     def loader(self) -> Loader:
         """It has all of the runtime's optimizations on."""
         raise NotImplementedError
+
+    def optimized(self, program: Program) -> Optimized | None:
+        """What the runtime makes of the program, if it tells."""
+        return None
+
+    def version(self) -> str:
+        """Of the runtime."""
+        return metadata.version(str(self.backend))
 
     def compile(self, program: Program, function: str | None = None, threads: int | None = None) -> Compiled:
         """An input that has an initializer may be left out."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from eqsat.cost.profile import Profile
 from eqsat.cost.protocol import CostModel
 from eqsat.targets.models import Loader, ModelTarget
@@ -10,11 +12,15 @@ from eqsat.targets.target import Calibration
 from lowering.formats.onnx import is_onnx
 from lowering.ir.program import Program
 
+if TYPE_CHECKING:
+    from lowering.formats.onnx.optimized import Optimized
+
 
 class OnnxRuntime(ModelTarget):
     name = backend = model_name = "onnxruntime"
     runtime = "ONNX Runtime"
     takes_contrib_ops = calibrates = True
+    slow_fusions = ("SkipLayerNormalization",)
     rule_topics = (
         "channel_blocks",
         "conv_forms",
@@ -35,6 +41,17 @@ class OnnxRuntime(ModelTarget):
         from lowering.formats.onnx.runtime import Session
 
         return Session
+
+    def optimized(self, program: Program) -> Optimized:
+        from lowering.formats.onnx.optimized import optimized
+        from lowering.formats.onnx.writer import write_model
+
+        return optimized(write_model(program), program.origin.options.custom_op_library)
+
+    def version(self) -> str:
+        import onnxruntime  # several distributions provide it
+
+        return str(onnxruntime.__version__)
 
     def calibration(self) -> Calibration:
         from eqsat.targets.onnxruntime.calibration import calibration

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "OnnxOptions",
+    "file_sizes",
     "is_onnx",
     "node_counts",
     "read_onnx",
@@ -91,6 +92,11 @@ def node_counts(program: Program) -> tuple[int, int]:
     from lowering.formats.onnx.graphs import count_nodes
 
     return count_nodes(program.origin.model), count_nodes(_written(program).model)
+
+
+def file_sizes(program: Program) -> tuple[int, int]:
+    """Likewise, in bytes and with any external data."""
+    return program.origin.file_bytes, _written(program).size
 
 
 def _written(program: Program) -> Written:

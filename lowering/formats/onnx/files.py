@@ -41,9 +41,13 @@ class Written:
         return model
 
     @property
+    def size(self) -> int:
+        """Of the file, to within a few bytes for each initializer."""
+        return int(self.model.ByteSize() + sum(s.size + s.header.ByteSize() + 6 for s in self.initializers))
+
+    @property
     def fits_one_file(self) -> bool:
-        weights = sum(stored.size + stored.header.ByteSize() + 16 for stored in self.initializers)
-        return bool(self.model.ByteSize() + weights < MESSAGE_LIMIT)
+        return self.size + 10 * len(self.initializers) < MESSAGE_LIMIT
 
 
 def load_model(path: Path) -> ModelProto:

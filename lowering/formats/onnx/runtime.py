@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -33,6 +34,28 @@ def _reporting(action: str) -> Iterator[None]:
         raise EqsatError(f"ONNX Runtime cannot {action}: {' '.join(str(error).split())}") from None
 
 
+def _options(threads: int | None, library: str | Path | None) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = threads or 0
+    # Threads that spin on after a run would take the cores from the next session that is timed.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if library is not None:
+        with _reporting(f"load {library}"):
+            options.register_custom_ops_library(str(Path(library).absolute()))
+    return options
+
+
+def save_optimized(model: Path, to: Path, library: str | Path | None) -> None:
+    """After the fusions, and before the layouts, which depend on the processor and rename every value."""
+    options = _options(1, library)
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(to)
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    with _reporting("load the model"):
+        onnxruntime.InferenceSession(model, options, [PROVIDER], enable_fallback=False)
+
+
 class Session:
     """A model on the CPU."""
 
@@ -44,23 +67,19 @@ class Session:
         threads: int | None = None,
         library: str | Path | None = None,
         folder: Path | None = None,
+        trace: Path | None = None,
     ) -> None:
-        """`folder` holds the external data of a model that is given as bytes."""
-        options = onnxruntime.SessionOptions()
+        """`folder` holds the external data of a model that is given as bytes. `trace` is a folder for `events`."""
+        options = _options(threads, library)
         if folder is not None and isinstance(model, bytes):
             model, folder = past_links(model, folder)
             options.add_session_config_entry(
                 "session.model_external_initializers_file_folder_path", str(folder)
             )
-        options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = threads or 0
-        # Threads that spin on after a run would take the cores from the next session that is timed.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
         if not optimized:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        if library is not None:
-            with _reporting(f"load {library}"):
-                options.register_custom_ops_library(str(Path(library).absolute()))
+        if trace is not None:
+            options.enable_profiling, options.profile_file_prefix = True, str(trace / "trace")
         with _reporting("load the model"):
             self._session = onnxruntime.InferenceSession(model, options, [PROVIDER], enable_fallback=False)
         self._outputs = [value.name for value in self._session.get_outputs()]
@@ -73,6 +92,11 @@ class Session:
             results = zip(names, self._session.run(names, dict(inputs), self._quiet), strict=True)
             # For an output that is an input, version 1.22 gives the input's memory without keeping it alive.
             return [copy.deepcopy(result) if name in inputs else result for name, result in results]
+
+    def events(self) -> list[dict[str, Any]]:
+        """Ends the trace, and gives it in Chrome's format."""
+        text = Path(self._session.end_profiling()).read_text(encoding="utf-8", errors="replace")
+        return list(json.loads(text, strict=False))
 
 
 def run_node(serialized: bytes, opset: int, operands: Sequence[Array]) -> list[Any]:

@@ -139,6 +139,22 @@ def _declare_ranks(header: GraphProto, body: Function) -> None:
             value.type.CopyFrom(helper.make_tensor_type_proto(CODES[type.dtype], [None] * type.rank))
 
 
+def joints_of(function: Function, target: Target) -> dict[Expr, tuple[Expr, Call]]:
+    """The nodes that are written together with an operand that nothing else reads."""
+    readers = Counter(operand for node in function.nodes for operand in node.operands)
+    joints = {}
+    for node in function.nodes:
+        for position, inner in enumerate(node.operands):
+            if (
+                target.takes_bias(inner)
+                and node not in joints
+                and readers[inner] == 1
+                and (joint := target.joined(node, position, inner))
+            ):
+                joints[node] = inner, joint
+    return joints
+
+
 class _Writer:
     def __init__(self, program: Program, target: Target, declared: Mapping[Expr, TypeProto]) -> None:
         self.program, self.target, self.declared = program, target, declared
@@ -148,7 +164,7 @@ class _Writer:
 
     def function(self, function: Function, arguments: Sequence[_Values], graph: _Graph) -> _Values:
         values = dict(zip(function.params, arguments, strict=True))
-        joints = self._joints(function)
+        joints = joints_of(function, self.target)
         absorbed = {inner for inner, _ in joints.values()}
         for node in function.nodes[len(function.params) :]:
             if node.op is CONST or node in absorbed:
@@ -165,21 +181,6 @@ class _Writer:
             if node in self.declared and (value := values[node][0]):
                 value.declared = value.declared or self.declared[node].SerializeToString()
         return self._operand(function.result, values, graph)
-
-    def _joints(self, function: Function) -> dict[Expr, tuple[Expr, Call]]:
-        """The nodes that are written together with an operand that nothing else reads."""
-        readers = Counter(operand for node in function.nodes for operand in node.operands)
-        joints = {}
-        for node in function.nodes:
-            for position, inner in enumerate(node.operands):
-                if (
-                    self.target.takes_bias(inner)
-                    and node not in joints
-                    and readers[inner] == 1
-                    and (joint := self.target.joined(node, position, inner))
-                ):
-                    joints[node] = inner, joint
-        return joints
 
     def _node(self, node: Expr, values: dict[Expr, _Values], graph: _Graph, label: Label) -> _Values:
         def operands() -> list[_Values]:
