@@ -14,7 +14,19 @@ import typer
 from eqsat.cli.interrupts import exit_if_stopped, stop_on_signals
 from lowering.errors import EqsatError, printable
 
-COMMANDS = ("optimize", "run", "verify", "prove", "egraph", "compare", "bench", "calibrate", "show", "rules")
+COMMANDS = (
+    "optimize",
+    "run",
+    "verify",
+    "prove",
+    "egraph",
+    "extract",
+    "compare",
+    "bench",
+    "calibrate",
+    "show",
+    "rules",
+)
 BAD_INPUT = 2
 BROKEN_PIPE = 141  # as if by SIGPIPE
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from eqsat.cost.protocol import MAX_OPERATORS, CostModel
 from eqsat.extract.components import components
-from eqsat.extract.plan import Candidate, Plan, improves, price, single, tie_of
+from eqsat.extract.plan import Candidate, Plan, first_ready, improves, price, single, tie_of
 from eqsat.extract.unavoidable import unavoidable
 from lowering.deadline import NEVER, Deadline
 from lowering.egraph.snapshot import Node, Snapshot, Value
@@ -207,17 +207,10 @@ class Pool:
         ranked = [kernel for value in members for kernel in self.kernels[value].values()]
         if len(ranked) > 1:
             ranked.sort(key=lambda kernel: (self._score(kernel, stored), kernel.tie))
-        while ranked:
-            for kernel in ranked:
-                ready = (
-                    x in choice or x.source is not None or self.component_of[x] != here for x in kernel.inputs
-                )
-                if all(ready):
-                    choice[kernel.root] = kernel
-                    ranked = [other for other in ranked if other.root is not kernel.root]
-                    break
-            else:
-                break
+        if len(members) == 1 and ranked and members[0] not in ranked[0].inputs:
+            choice[members[0]] = ranked[0]
+        else:
+            choice |= first_ready(ranked, lambda x: x.source is not None or self.component_of[x] != here)
 
 
 def _by_readiness(members: list[Value]) -> list[Value]:

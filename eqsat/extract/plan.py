@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import heapq
+import itertools
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -91,6 +94,26 @@ def in_order(choice: Mapping[Value, Candidate], root: Value) -> list[Candidate]:
     order = components([root], lambda value: choice[value].inputs if value in choice else ())
     assert all(len(component) == 1 for component in order), "a plan has no cycle"
     return [choice[value] for (value,) in order if value in choice]
+
+
+def first_ready(ranked: Sequence[Candidate], is_given: Callable[[Value], bool]) -> Plan:
+    """Again and again the first kernel that reads only what is given or chosen, so that there is no cycle."""
+    choice: Plan = {}
+    readers: defaultdict[Value, list[int]] = defaultdict(list)
+    lacking = [0] * len(ranked)
+    for i, kernel in enumerate(ranked):
+        for value in itertools.filterfalse(is_given, kernel.inputs):
+            readers[value].append(i)
+            lacking[i] += 1
+    ready = [i for i, count in enumerate(lacking) if not count]
+    while ready:
+        if (kernel := ranked[heapq.heappop(ready)]).root not in choice:
+            choice[kernel.root] = kernel
+            for i in readers[kernel.root]:
+                lacking[i] -= 1
+                if not lacking[i]:
+                    heapq.heappush(ready, i)
+    return choice
 
 
 def total(kernels: Iterable[Candidate]) -> tuple[float, int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import highspy
@@ -13,7 +13,9 @@ import numpy as np
 
 from eqsat.extract.candidates import Pool
 from eqsat.extract.components import components
-from eqsat.extract.plan import OPERATOR_TIE, Candidate, Plan, in_order, total
+from eqsat.extract.local_search import improve
+from eqsat.extract.needs import MAX_VALUES, Needs
+from eqsat.extract.plan import OPERATOR_TIE, Candidate, Plan, first_ready, improves, in_order, total
 from lowering.deadline import Deadline
 from lowering.egraph.snapshot import Node, Value
 from lowering.ir.dtypes import Array
@@ -22,6 +24,8 @@ from lowering.ir.dtypes import Array
 SPARE = 2500
 MAX_BRANCHES = 100  # a limit on work that, unlike one on time, gives the same answer on every machine
 MAX_CYCLE_ROUNDS = 8
+WIDE_GAP = 0.02  # between the first plan and the LP, from which it pays to tighten the LP and to round it
+TANGLED = 200  # values in one cycle
 _OPERATOR_WEIGHT = 1e-6  # of a typical kernel's cost: lets the solver see the first tie-breaker
 
 # The MILP starts from a good plan, so these take most of its time and seldom find a better one.
@@ -36,32 +40,66 @@ def solve(
 ) -> tuple[Plan | None, float | None]:
     """The best plan found, if any, and a lower bound on the cost of any plan made of the candidates."""
     kernels = _reachable(pool)
-    relaxed = _Problem(pool, kernels)
-    shares = relaxed.run(deadline, integral=False)
-    if shares is None:
+    # Where cycles hold most of the e-graph, the plain LP is slow, and its bound far too low.
+    tangled = max(map(len, pool.components)) > TANGLED
+    needs = _needs(pool, kernels) if tangled else None
+    relaxed = _Problem(pool, kernels, needs)
+    if (shares := relaxed.run(deadline, integral=False)) is None:
         return None, None
-    bound = relaxed.bound
-    if np.all((shares < 1e-6) | (shares > 1 - 1e-6)):
-        plan = relaxed.plan(shares)
-        if not _cycles(plan, pool.root):
-            return plan, bound
-    current = [pool.add(kernel) for kernel in in_order(incumbent, pool.root)]
-    # A kernel whose reduced cost exceeds the gap is in no plan that beats the incumbent.
+    best = {kernel.root: pool.add(kernel) for kernel in in_order(incumbent, pool.root)}
+    if np.all((shares < 1e-6) | (shares > 1 - 1e-6)) and not _cycles(plan := relaxed.plan(shares), pool.root):
+        return plan, relaxed.bound
+
+    def keep_if_better(problem: _Problem, shares: Array) -> None:
+        nonlocal best
+        plan = _rounded(pool, incumbent, problem.kernels, shares)
+        if improves(total(plan.values()), total(best.values())):
+            best = plan
+
+    if not math.isclose(total(best.values())[0], relaxed.bound, rel_tol=WIDE_GAP):
+        if not tangled and (needs := _needs(pool, kernels)):
+            tighter = _Problem(pool, kernels, needs)
+            if (found := tighter.run(deadline, integral=False)) is not None:
+                relaxed, shares = tighter, found
+        keep_if_better(relaxed, shares)
+    bound, cost = relaxed.bound, total(best.values())[0]
+    # A kernel whose reduced cost exceeds the gap is in no plan that beats the best.
     reduced = np.where(shares > 1e-6, -1, relaxed.reduced_costs())
-    hopeful = np.flatnonzero(reduced <= total(current)[0] - bound + 1e-3 * relaxed.unit)
+    hopeful = np.flatnonzero(reduced <= cost - bound + 1e-3 * relaxed.unit)
     room = len(hopeful) if full else int(np.sum(reduced < 0)) + SPARE
     tried = np.sort(hopeful[np.argsort(reduced[hopeful], kind="stable")[:room]])
-    kernels = list(dict.fromkeys([kernels[i] for i in tried] + current))
-    problem = _Problem(pool, kernels)
+    # A plan with a kernel that the MILP lacks costs at least this much.
+    beyond = bound + float(np.min(reduced[np.setdiff1d(hopeful, tried)], initial=math.inf))
+    problem = _Problem(
+        pool, list(dict.fromkeys([*(relaxed.kernels[i] for i in tried), *best.values()])), needs
+    )
     for _ in range(1 << 20 if full else MAX_CYCLE_ROUNDS):
-        if (shares := problem.run(deadline, integral=True, start=current, exhaustive=full)) is None:
+        if (found := problem.run(deadline, integral=True, start=best.values(), exhaustive=full)) is None:
             break
-        plan = problem.plan(shares)
-        if not (cycles := _cycles(plan, pool.root)):
-            return plan, max(bound, problem.bound) if len(tried) == len(hopeful) else bound
+        bound = max(bound, min(problem.bound, beyond))
+        if not (cycles := _cycles(plan := problem.plan(found), pool.root)):
+            return (best if improves(total(best.values()), total(in_order(plan, pool.root))) else plan), bound
+        keep_if_better(problem, found)
         for cycle in cycles:
             problem.require_entry(cycle)
-    return None, bound
+    return best, bound
+
+
+def _needs(pool: Pool, kernels: Sequence[Candidate]) -> Needs | None:
+    if len(pool.component_of) > MAX_VALUES:
+        return None
+    needs = Needs(list(pool.component_of), kernels, pool.deadline)
+    return needs if needs.complete else None
+
+
+def _rounded(pool: Pool, incumbent: Plan, kernels: Sequence[Candidate], shares: Array) -> Plan:
+    """A plan near a solution that is fractional or has cycles: the kernels of largest share that can run in turn."""
+    ranked = [kernels[i] for i in np.argsort(-shares, kind="stable").tolist() if shares[i] > 1e-6]
+    touched = {kernel.root for kernel in ranked}
+    untouched = (kernel for value, kernel in incumbent.items() if value not in touched)
+    choice = first_ready([*untouched, *ranked, *incumbent.values()], lambda value: value.source is not None)
+    improve(pool, choice)
+    return {kernel.root: kernel for kernel in in_order(choice, pool.root)}
 
 
 def _reachable(pool: Pool) -> list[Candidate]:
@@ -81,8 +119,9 @@ def _cycles(plan: Plan, root: Value) -> list[list[Value]]:
 class _Problem:
     """A column for each kernel (it runs), then one for each value (it is stored)."""
 
-    def __init__(self, pool: Pool, kernels: Sequence[Candidate]) -> None:
-        self.kernels, self.bound = kernels, 0.0
+    def __init__(self, pool: Pool, kernels: Sequence[Candidate], needs: Needs | None) -> None:
+        self.kernels = kernels = list(filter(needs.can_run, kernels)) if needs else kernels
+        self.bound = 0.0
         self.rooted: defaultdict[Value, list[int]] = defaultdict(list)
         reading: defaultdict[tuple[Value, Value], list[int]] = defaultdict(list)
         for i, kernel in enumerate(pool.deadline.checking(kernels)):
@@ -92,7 +131,7 @@ class _Problem:
                     reading[kernel.root, value].append(i)
         values = dict.fromkeys([pool.root, *self.rooted, *(value for _, value in reading)])
         self.stored = {value: len(kernels) + i for i, value in enumerate(values)}
-        self.unit = statistics.median([kernel.cost for kernel in kernels if kernel.cost] or [1.0])
+        self.unit = statistics.median([abs(kernel.cost) for kernel in kernels if kernel.cost] or [1.0])
         self.costs = np.array([kernel.cost / self.unit for kernel in kernels])
         self.ties = np.array([_OPERATOR_WEIGHT * (kernel.tie // OPERATOR_TIE) for kernel in kernels])
         self.highs: Any = highspy.Highs()
@@ -110,6 +149,18 @@ class _Problem:
             if a.id < b.id and (b, a) in reading:
                 self.require_entry([a, b])
         self._require_cover(pool.unavoidable)
+        if needs:
+            pairs = ((x, column) for value, column in self.stored.items() for x in needs.nearest(value))
+            self._rows += [(0, math.inf, [self.stored[x]], column) for x, column in pairs if x in self.stored]
+        if np.any(self.costs < 0):
+            self._require_readers(reading, pool.root)
+
+    def _require_readers(self, reading: Mapping[tuple[Value, Value], list[int]], root: Value) -> None:
+        """A negative cost is earned only by a value that something reads."""
+        readers: dict[Value, list[int]] = {value: [] for value in self.stored if value is not root}
+        for (_, value), columns in reading.items():
+            readers.get(value, []).extend(columns)
+        self._rows += [(0, math.inf, columns, self.stored[value]) for value, columns in readers.items()]
 
     def require_entry(self, cycle: Sequence[Value]) -> None:
         """A value of the cycle is stored only if some kernel of the cycle reads nothing from it."""
@@ -150,7 +201,7 @@ class _Problem:
         self._rows.clear()
 
     def run(
-        self, deadline: Deadline, *, integral: bool, start: Sequence[Candidate] = (), exhaustive: bool = False
+        self, deadline: Deadline, *, integral: bool, start: Iterable[Candidate] = (), exhaustive: bool = False
     ) -> Array | None:
         """Each kernel's share in the best solution found."""
         if (seconds := deadline.left) <= 0:
@@ -176,7 +227,9 @@ class _Problem:
             return None
         shares = np.array(highs.getSolution().col_value[:count])
         unproved = 0.0 if solved else info.objective_function_value - info.mip_dual_bound
-        self.bound = max(float(self.costs @ shares) - unproved, 0.0) * self.unit
+        self.bound = (
+            max(float(self.costs @ shares) - unproved, float(np.minimum(self.costs, 0).sum())) * self.unit
+        )
         return shares
 
     def reduced_costs(self) -> Array:
