@@ -119,3 +119,7 @@ class Runtime(CostModel):
     def search(self, snapshot: Snapshot, extractor: Extractor, deadline: Deadline) -> Mapping[Value, Node]:
         """The best node for each value of an e-graph."""
         raise NotImplementedError
+
+    def warier(self, before: Sequence[Kernel], after: Sequence[Kernel]) -> Runtime | None:
+        """A model with which to search again, if the result would be slower anywhere that it may run."""
+        return None

@@ -83,9 +83,7 @@ def choose(explored: Explored, model: CostModel, run: Run, room: float) -> Chose
     if explored.saturation is None or explored.snapshot is None:
         return unchanged
     try:
-        found = cheapest(explored, explored.snapshot, model, run, kernels)
-        if found is not None and growth.of(explored.function, found.built.function) > room:
-            found = _within(room, before, found, explored, model, run, kernels)
+        found = _best(room, before, explored, model, run, kernels)
     except OutOfTime:
         return unchanged
     if found is None and before.cost[0] == math.inf:
@@ -187,6 +185,19 @@ def cheapest(
         timed_out=found[-1].timed_out,
         is_sum=found[-1].is_sum,
     )
+
+
+def _best(
+    room: float, before: Priced, explored: Explored, model: CostModel, run: Run, known: Sequence[Candidate]
+) -> Priced | None:
+    """The cheapest program whose constants fit, and that a runtime's model thinks slower nowhere."""
+    assert explored.snapshot is not None
+    found = cheapest(explored, explored.snapshot, model, run, known)
+    if found is not None and growth.of(explored.function, found.built.function) > room:
+        found = _within(room, before, found, explored, model, run, known)
+    if found and isinstance(model, Runtime) and (warier := model.warier(before.kernels, found.kernels)):
+        return _best(room, before, explored, warier, run, known)
+    return found
 
 
 def _within(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from eqsat.targets.onnxruntime import probes
 from eqsat.targets.onnxruntime.prediction import Prediction
-from eqsat.targets.onnxruntime.rates import DEFAULTS, Rates
+from eqsat.targets.onnxruntime.rates import Rates
 from eqsat.targets.target import Calibration
 from lowering.egraph.snapshot import Viewpoint, snapshot_of_function
 from lowering.formats.onnx import read_onnx
@@ -43,7 +43,9 @@ def amounts(program: Program, block: int) -> Mapping[str, float]:
     """For each rate, by how much a program's time grows with it."""
     view = Viewpoint(program.origin.typical_sizes)
     found: Counter[str] = Counter()
-    for rate, amount, _ in Prediction(Rates(block)).work(snapshot_of_function(program.function(), view)):
+    for rate, amount, _ in Prediction(Rates.of(None, block=block)).work(
+        snapshot_of_function(program.function(), view)
+    ):
         found[rate] += amount  # type: ignore[assignment]
     return found
 
@@ -59,4 +61,5 @@ def calibration(seed: int = 0) -> Calibration:
     programs = {
         name: list(map(read_onnx, make(random.Random(seed)))) for name, make in probes.FAMILIES.items()
     }
-    return Calibration(programs, DEFAULTS, predictor, lambda rates: {"block": block, **rates}, is_linear=True)
+    defaults = Rates.of(None, block=block).each
+    return Calibration(programs, defaults, predictor, lambda rates: {"block": block, **rates}, is_linear=True)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+
+import numpy as np
 
 from eqsat.targets.onnxruntime.conv_fusions import conv_steps
 from eqsat.targets.onnxruntime.matching import Match, matches, producers
-from eqsat.targets.onnxruntime.operators import dtype_of, name_of, number_in, shape_of
+from eqsat.targets.onnxruntime.operators import dtype_of, number_in, shape_of
 from eqsat.targets.onnxruntime.product_fusions import product_steps
+from eqsat.targets.onnxruntime.quantized_fusions import quantized_steps
 from eqsat.targets.onnxruntime.steps import Blocking, Step, blocking_of
 from lowering import ops
 from lowering.egraph.patterns import Pattern, parse_pattern
@@ -18,6 +21,7 @@ from lowering.egraph.snapshot import Node, Value
 from lowering.ir.operator import Operator, Trait
 
 _Condition = Callable[[Match], bool]
+_NORM_DTYPES = ("float16", "float32", "float64")
 
 
 @dataclass(frozen=True)
@@ -26,20 +30,21 @@ class _Fusion:
     pattern: Pattern
     holds: _Condition
     blocking: Blocking
+    dtypes: Collection[str]
 
 
 _FUSIONS: defaultdict[Operator, list[_Fusion]] = defaultdict(list)  # by the operator that they end in
 
 
 def _fusion(
-    kernel: str, *patterns: str, blocking: Blocking = Blocking.NEVER
+    kernel: str, *patterns: str, blocking: Blocking = Blocking.NEVER, dtypes: Collection[str] = ("float32",)
 ) -> Callable[[_Condition], _Condition]:
     """Registers a condition. A pattern calls the node that takes most of the time `anchor`."""
 
     def register(holds: _Condition) -> _Condition:
         for pattern in map(parse_pattern, patterns):
             for op in pattern.operators:
-                _FUSIONS[op].append(_Fusion(kernel, pattern, holds, blocking))
+                _FUSIONS[op].append(_Fusion(kernel, pattern, holds, blocking, dtypes))
         return holds
 
     return register
@@ -60,9 +65,10 @@ def _steps_ending_in(node: Node, block: int) -> Iterator[Step]:
         yield Step(None, (node,), blocking_of(node, block))
     yield from filter(_is_well_formed, conv_steps(node, block))
     yield from filter(_is_well_formed, product_steps(node))
+    yield from quantized_steps(node)
     for fusion in _FUSIONS.get(node.op, ()):
         for match in matches(fusion.pattern, node):
-            if fusion.holds(match) and (dtype_of(node.value) != "float64" or "Norm" in fusion.kernel):
+            if dtype_of(node.value) in fusion.dtypes and fusion.holds(match):
                 anchor = match("anchor") if "anchor" in match.values else None
                 step = Step(fusion.kernel, tuple(match.nodes.values()), fusion.blocking, anchor)
                 if _is_well_formed(step):
@@ -125,7 +131,7 @@ def _biased_fast_gelu(match: Match) -> bool:
 
 def _normalized(y: str) -> list[str]:
     """The runtime makes a division of a product with a reciprocal, and lets a norm's dtype differ inside."""
-    spread = "add(spread := mean(power(y, two := const())), const())"
+    spread = "add(spread := mean(power(y, two := const())), epsilon := const())"
     quotients = (
         f"divide({y}, sqrt({spread}))",
         f"multiply({y}, rsqrt({spread}))",
@@ -141,14 +147,16 @@ def _layer_norms() -> list[str]:
     ]
 
 
-@_fusion("LayerNormalization", *_layer_norms())
-@_fusion("SimplifiedLayerNormalization", *_normalized("y"))
+@_fusion("LayerNormalization", *_layer_norms(), dtypes=_NORM_DTYPES)
+@_fusion("SimplifiedLayerNormalization", *_normalized("y"), dtypes=_NORM_DTYPES)
 def _spelled_norm(match: Match) -> bool:
     last = (len(shape_of(match.values["root"])) - 1,)
     means = (match(name) for name in ("spread", "center") if name in match.values)
     vectors = (name for name in ("gamma", "beta") if name in match.values)
     return (
         _are(match, two=2)
+        and (epsilon := number_in(match.values["epsilon"])) is not None
+        and epsilon == float(np.float32(epsilon))  # it becomes an attribute
         and ("one" not in match.values or _are(match, one=1))
         and all(mean.attrs["axis"] == last and mean.attrs["keepdims"] for mean in means)
         and all(_is_row(match, name) for name in vectors)
@@ -174,25 +182,6 @@ def _with_skip_connection(norm: Step) -> Iterator[Step]:
     for total in filter(is_skip_connection, producers(x) if x else ()):
         yield Step("SkipLayerNormalization", (total, *norm.parts))
         for inner in (node for summand in total.operands for node in producers(summand)):
-            bias = inner.operands[1] if inner.op is ops.add else None
-            if bias and bias.is_constant and shape_of(bias) == shape_of(total.value)[-1:]:
+            row = shape_of(total.value)[-1:]
+            if inner.op is ops.add and any(x.is_constant and shape_of(x) == row for x in inner.operands):
                 yield Step("SkipLayerNormalization", (inner, total, *norm.parts))
-
-
-_DEQUANTIZED = "multiply(cast(anchor := foreign()), scale)"
-
-
-@_fusion("MatMulIntegerToFloat", _DEQUANTIZED, f"add({_DEQUANTIZED}, bias := const())")
-def _dequantized_product(match: Match) -> bool:
-    return name_of(match("anchor")) == "MatMulInteger" and (
-        "bias" not in match.values or _is_row(match, "bias")
-    )
-
-
-_BETWEEN = "anchor := (convolves | matmul | add | multiply)(a := opaque(), b := opaque())"
-
-
-@_fusion("QLinear", f"opaque({_BETWEEN})", f"opaque(bias_add({_BETWEEN}, opaque()))")
-def _quantized_group(match: Match) -> bool:
-    names = [name_of(match(name)) for name in ("a", "b", "root")]
-    return names == ["DequantizeLinear", "DequantizeLinear", "QuantizeLinear"]

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from itertools import groupby
 from typing import Any
 
 from eqsat.cost.protocol import Extractor, Kernel, Runtime
-from eqsat.targets.onnxruntime.outlook import Outlook
+from eqsat.targets.onnxruntime.outlook import Case, Outlook
 from eqsat.targets.onnxruntime.placement import Placement
 from eqsat.targets.onnxruntime.prediction import Prediction
-from eqsat.targets.onnxruntime.rates import Rates
 from lowering.deadline import Deadline
 from lowering.egraph.snapshot import Node, Snapshot, Value
 from lowering.ir.operator import Kind
 
 DOUBT = 0.03  # about the error in the ratio of two kernels' prices
+_DISTRUST = 1.0  # a margin at which only a kernel that halves the time is taken
+_TOLERATED_LOSS = 0.005
 
 
 class OnnxRuntimeModel(Runtime):
@@ -32,13 +34,14 @@ class OnnxRuntimeModel(Runtime):
         *,
         doubt: float = DOUBT,
     ) -> None:
-        self._section, self.threads = profile_section, threads
-        self.rates = Rates.of(profile_section, threads or 1)
-        self.doubt = doubt
-        self._prediction = Prediction(self.rates)
+        self._outlook, self.doubt = Outlook.of(profile_section, threads), doubt
+        self._prediction = Prediction(self._outlook.cases[0].rates)
+        self._has_lost = False
 
     def with_doubt(self, doubt: float) -> OnnxRuntimeModel:
-        return OnnxRuntimeModel(self._section, self.threads, doubt=doubt)
+        other = copy(self)
+        other.doubt = doubt
+        return other
 
     def cost(self, kernel: Kernel) -> float:
         """Of a kernel in a fixed program, where the nodes before it decide its layout."""
@@ -56,6 +59,22 @@ class OnnxRuntimeModel(Runtime):
 
     def search(self, snapshot: Snapshot, extractor: Extractor, deadline: Deadline) -> Mapping[Value, Node]:
         """The layouts are chosen by the same extraction."""
-        outlook = Outlook(self.rates, self.threads, knows_block="block" in (self._section or {}))
-        placement = Placement(snapshot, outlook, self.doubt, deadline)
+        placement = Placement(snapshot, self._outlook, self.doubt, deadline)
         return placement.selection(extractor(placement.snapshot, placement, placement.kernels))
+
+    def warier(self, before: Sequence[Kernel], after: Sequence[Kernel]) -> OnnxRuntimeModel | None:
+        """First the cases in which the result loses count for more. If it still does, new kernels are distrusted."""
+        if self.doubt >= _DISTRUST or not (lost := self._lost_cases(before, after)):
+            return None
+        other = self.with_doubt(_DISTRUST if self._has_lost else self.doubt)
+        other._outlook, other._has_lost = self._outlook.stressing(lost), True
+        return other
+
+    def _lost_cases(self, before: Sequence[Kernel], after: Sequence[Kernel]) -> list[Case]:
+        lost = []
+        for block, group in groupby(self._outlook.cases, lambda case: case.rates.block):
+            cases = list(group)
+            prediction = self._prediction if block == self._outlook.block else Prediction(cases[0].rates)
+            old, new = (prediction.work_in([n for k in each for n in k.nodes]) for each in (before, after))
+            lost += [c for c in cases if c.rates.time(new) > c.rates.time(old) * (1 + _TOLERATED_LOSS)]
+        return lost

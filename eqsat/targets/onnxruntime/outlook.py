@@ -2,48 +2,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import replace
-from statistics import fmean
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from eqsat.targets.onnxruntime.prices import reorder_work, step_work
+from eqsat.targets.onnxruntime.prices.reductions import norm
 from eqsat.targets.onnxruntime.prices.work import Term, Terms
 from eqsat.targets.onnxruntime.rates import BLOCKS, Rates
 from eqsat.targets.onnxruntime.steps import Blocking, Step, blocking_of, conv_blocking
 from lowering.egraph.snapshot import Value
 
-_USUAL_THREADS = (1, 2, 4)
+# One thread and several, each with a weight that makes up for its shorter times. What loses on neither of these
+# rarely loses between them.
+_USUAL_THREADS = {1: 1.0, 4: 2.0}
+_EMPHASIS = 8  # by which the weight of a case grows once a result has lost in it
+
+
+class Case(NamedTuple):
+    """A machine, and a number of threads, on which the result may run."""
+
+    rates: Rates
+    weight: float
 
 
 class Outlook:
-    """A price is the mean over the thread counts and the blocks that the user has left open.
+    """A price is a weighted mean over the cases that the user has left open.
 
     Layouts are chosen for the narrowest block. A kernel that a wider one would not take is charged, for that
     block, its plain form and the reorders around it.
     """
 
-    def __init__(self, rates: Rates, threads: int | None, *, knows_block: bool) -> None:
-        self._blocks = (rates.block,) if knows_block else BLOCKS
-        self._rates = [replace(rates, threads=count) for count in ([threads] if threads else _USUAL_THREADS)]
-        self.block = self._blocks[0]
+    def __init__(self, cases: Sequence[Case]) -> None:
+        self.cases = cases
+        self.block = cases[0].rates.block
+        total = sum(case.weight for case in cases)
+        self._by_block: dict[int, list[Case]] = {}
+        for rates, weight in cases:
+            self._by_block.setdefault(rates.block, []).append(Case(rates, weight / total))
+
+    @staticmethod
+    def of(section: Mapping[str, Any] | None, threads: int | None) -> Outlook:
+        blocks = BLOCKS[:1] if section and "block" in section else BLOCKS
+        weights = {threads: 1.0} if threads else _USUAL_THREADS
+        return Outlook([Case(Rates.of(section, n, block), weights[n]) for block in blocks for n in weights])
+
+    def stressing(self, lost: Collection[Case]) -> Outlook:
+        return Outlook([Case(c.rates, c.weight * _EMPHASIS) if c in lost else c for c in self.cases])
 
     def step_time(self, step: Step, *, blocked: bool) -> float:
-        if not blocked:
-            return self._time(step_work(step, self.block, False))
-        return fmean([self._time(self._blocked_work(step, block)) for block in self._blocks])
+        if blocked:
+            return sum([self._time(self._blocked_work(step, block), block) for block in self._by_block])
+        return self._plain_time(step_work(step, self.block, False))
 
     def reorder_time(self, value: Value) -> float:
-        return fmean([self._time(reorder_work(value, block)) for block in self._blocks])
+        return sum([self._time(reorder_work(value, block), block) for block in self._by_block])
 
     def skip_time(self, total: Value) -> float:
         """What a layer norm takes longer if it computes this sum too."""
-        pieces = max(total.bytes >> 14, 1)
-        work = [Term("skip_norm", total.elements, pieces), Term("layer_norm", -total.elements, pieces)]
-        return max(self._time(work), 0.0)
+        fused, alone = (self._plain_time(norm(rate, total)) for rate in ("skip_norm", "layer_norm"))
+        return max(fused - alone, 0.0)
 
-    def _time(self, work: Iterable[Term]) -> float:
+    def _plain_time(self, work: Iterable[Term]) -> float:
         terms = list(work)
-        return fmean([rates.time(terms) for rates in self._rates])
+        return sum([self._time(terms, block) for block in self._by_block])
+
+    def _time(self, work: Iterable[Term], block: int) -> float:
+        terms = list(work)
+        return sum([weight * rates.time(terms) for rates, weight in self._by_block[block]])
 
     def _blocked_work(self, step: Step, block: int) -> Terms:
         blocking = step.blocking

@@ -46,6 +46,17 @@ class Prediction:
             *(reorder_work(snapshot.root, self.rates.block) if snapshot.root in self.blocked else ()),
         ]
 
+    def work_in(self, nodes: Sequence[Node]) -> list[Term]:
+        """Of all the nodes of a program, operands first."""
+        terms: list[Term] = []
+        covered: set[Value] = set()
+        for value in (node.value for node in reversed(nodes)):
+            if value not in covered:
+                self._settle(value)
+                terms += self._work[value]
+                covered.update(part.value for part in self._steps[value].parts)
+        return terms
+
     def reorders(self, step: Step) -> list[Value]:
         """The inputs that are not in the layout in which the step reads them."""
         if step.output not in self.blocked:
@@ -98,7 +109,10 @@ class Prediction:
             return True
         readers = _readers(step)
         private = all(part.value.uses == readers[part.value] for part in step.parts[:-1])
-        return private and (step.summand is None or step.summand in self.blocked)
+        if not private or (step.summand is not None and step.summand not in self.blocked):
+            return False
+        parts = set(step.parts)  # what has been fused is not taken apart again
+        return all(parts.issuperset(self._steps[part.value].parts) for part in step.parts[:-1])
 
 
 def _readers(step: Step) -> Counter[Value]:

@@ -206,9 +206,6 @@ def _products(rng: random.Random) -> Probes:
         ("bqhd,bkhd->bhqk", (1, 100, 6, 32), (1, _size(rng, 60, 200), 6, 32)),
     ):
         yield probe(f'y = Einsum<equation="{equation}">(x, x1)', x=a, x1=b)
-    for rows in ((20, 60), (100, 300), (100, 300), (1000, 3000)):
-        m, k, n = _matrices(rng, rows, (100, 1500))
-        yield probe("y = MatMulInteger(x, w)", x=("uint8", m, k), w=("int8", k, n))
 
 
 def _conv(
@@ -269,3 +266,28 @@ def _plain_convolutions(rng: random.Random) -> Probes:
             yield _conv(
                 rng, (_size(rng, low, high, 8), _size(rng, low, high, 8)), window, stride, op="ConvTranspose"
             )
+
+
+@_family
+def _quantized(rng: random.Random) -> Probes:
+    def group(body: str, repeats: int, **tensors: Any) -> ModelProto:
+        weights = "v = DequantizeLinear(w, s)" if "w" in tensors else ""
+        text = f"a = DequantizeLinear(x, s, z) {weights} c = {body} y = QuantizeLinear(c, s, z)"
+        return probe(text, repeats, s=0.02, z=np.uint8(128), **tensors)
+
+    for rows in ((20, 60), (100, 300), (100, 300), (1000, 3000)):
+        m, k, n = _matrices(rng, rows, (100, 1500))
+        yield probe("y = MatMulInteger(x, w)", x=("uint8", m, k), w=("int8", k, n))
+        yield group("MatMul(a, v)", 1, x=("uint8", m, k), w=("int8", k, n))
+    yield probe("v = DequantizeLinear(w, s) y = MatMul(x, v)", x=(64, 512), w=("int8", 512, 256), s=0.02)
+    for taps, depthwise in ((1, False), (1, False), (3, False), (3, False), (3, True), (5, True)):
+        channels, side = _size(rng, 32, 192, 16), _size(rng, 14, 40)
+        x, w = (
+            ("uint8", 1, channels, side, side),
+            ("int8", channels, 1 if depthwise else channels, taps, taps),
+        )
+        yield group(f"Conv<pads={[taps // 2] * 4}, group={channels // w[2]}>(a, v)", 4, x=x, w=w)
+        if not depthwise:
+            yield probe("y = ConvInteger(x, w)", x=x, w=("uint8", *w[1:]))
+    for body in ("Add(a, a)", "Mul(a, a)", "Sigmoid(a)"):
+        yield group(body, 3, x=("uint8", *_rows(rng, 256)))

@@ -8,7 +8,7 @@ from itertools import product
 from typing import NamedTuple
 
 from eqsat.targets.onnxruntime.matching import producers
-from eqsat.targets.onnxruntime.operators import dtype_of, number_in, shape_of
+from eqsat.targets.onnxruntime.operators import dtype_of, name_of, number_in, shape_of
 from eqsat.targets.onnxruntime.steps import Step
 from lowering import ops
 from lowering.egraph.snapshot import Node, Value
@@ -35,6 +35,8 @@ def product_steps(node: Node) -> Iterator[Step]:
         yield from _biased(node)
     elif node.op in _ACTIVATIONS and len(shape_of(node.value)) == 2:
         for inner in producers(node.operands[0]):
+            if name_of(inner) == "gemm":
+                yield Step("FusedGemm", (inner, node), anchor=inner, activation=node)
             for step in _products(inner) if _is_gemm(inner) else _biased(inner):
                 yield replace(step, kernel="FusedGemm", parts=(*step.parts, node), activation=node)
     elif (x := _scaled(node)) is not None:

@@ -34,6 +34,7 @@ class Step:
     summand: Value | None = None  # what a blocked convolution adds its result to
     flips: tuple[bool, bool] = (False, False)  # the operands whose transposes a product takes over
     scaled: bool = False  # whether it takes over a factor
+    quantized: bool = False  # whether the anchor runs on bytes, between the quantizations around it
 
     @property
     def output(self) -> Value:
@@ -54,7 +55,7 @@ class Step:
 
 
 def is_image(value: Value) -> bool:
-    return len(shape_of(value)) == 4 and dtype_of(value) == "float32"
+    return len(shape_of(value)) == 4 and dtype_of(value) in ("float32", "float16")  # which is widened
 
 
 def is_per_channel(constant: Value, result: Value) -> bool:

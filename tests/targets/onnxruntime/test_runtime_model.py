@@ -1,12 +1,12 @@
 """The onnxruntime cost model against the graphs that ONNX Runtime saves, and the choices that it makes."""
 
 import json
-import math
 
 import numpy as np
 import onnx
 import pytest
 from onnx_helpers import op_types, parsed
+from runtime_graphs import GRAPHS, IMAGE, PADDED, ROWS, SEQUENCES, TOKENS, layer_norm, model_of, rms_norm
 
 import eqsat
 from eqsat.check import compare_programs
@@ -14,69 +14,10 @@ from eqsat.measure.calibration import fitted
 from eqsat.targets.onnxruntime.calibration import block_size, calibration, saved_graph
 from eqsat.targets.onnxruntime.model import OnnxRuntimeModel
 from eqsat.targets.onnxruntime.prediction import Prediction
-from eqsat.targets.onnxruntime.rates import DEFAULTS, Rates
+from eqsat.targets.onnxruntime.rates import Rates
 from lowering.egraph.snapshot import Viewpoint, snapshot_of_function
 from lowering.formats.onnx import read_onnx, to_model
 from lowering.ir.operator import Kind
-
-NUMBERS = {
-    "zero": 0,
-    "half": 0.5,
-    "one": 1,
-    "two": 2,
-    "three": 3,
-    "six": 6,
-    "root": math.sqrt(2),
-    "eps": 1e-5,
-}
-WEIGHTS = {
-    "w": (32, 32, 1, 1), "v": (32, 32, 1, 1), "w3": (32, 32, 3, 3), "depthwise": (32, 1, 3, 3),
-    "grouped": (32, 4, 1, 1), "b": (32,), "g": (32,), "channel": (32, 1, 1), "m": (32, 32), "line": (32, 32, 3),
-    "margins": np.array([0, 0, 1, 1] * 2),
-}  # fmt: skip
-IMAGE, ROWS, TOKENS = "1,32,24,24", "16,32", "2,16,32"
-PADDED = "<pads=[1,1,1,1]>"
-
-
-def model_of(shape, body, opset=17, **weights):
-    known = WEIGHTS | {name: np.array(number, np.float32) for name, number in NUMBERS.items()} | weights
-    words = set(body.replace("(", " ").replace(")", " ").replace(",", " ").split())
-    rank = ",".join("?" * len(shape.split(",")))
-    graph = f"(float[{shape}] x) => (float[{rank}] y) {{ {body} }}"
-    return parsed(graph, opset, **{name: value for name, value in known.items() if name in words})
-
-
-HARD_SWISH = "a = Add(c, three) r = Clip(a, zero, six) p = Mul(c, r) h = Div(p, six)"
-GELU = "d = Div(c, root) e = Erf(d) a = Add(e, one) p = Mul(c, a) y = Mul(p, half)"
-NORM = """mean = ReduceMean<axes=[-1]>(x) d = Sub(x, mean) s = Pow(d, two) var = ReduceMean<axes=[-1]>(s)
-    e = Add(var, eps) r = Sqrt(e) n = Div(d, r) p = Mul(n, g) y = Add(p, b)"""
-GRAPHS = {
-    "conv and relu": (IMAGE, "c = Conv(x, w, b) y = Relu(c)"),
-    "affine, clip": (IMAGE, "c = Conv(x, w) s = Mul(c, channel) t = Add(s, channel) y = Clip(t, zero, six)"),
-    "conv and batch norm": (IMAGE, "c = Conv(x, w) n = BatchNormalization(c, g, b, b, g) y = Relu(n)"),
-    "padded": (IMAGE, "p = Pad(x, margins) c = Conv(p, w3) y = Relu(c)"),
-    "residual": (IMAGE, f"c = Conv(x, w) r = Relu(c) d = Conv{PADDED}(r, w3) s = Add(d, r) y = Relu(s)"),
-    "dynamic and dilated": (
-        "n,32,h,w_", "c = Conv(x, w) d = Conv<pads=[2,2,2,2], dilations=[2,2]>(c, w3) s = Add(d, c) y = Conv(s, v)"
-    ),
-    "dynamic and interrupted": ("n,32,h,w_", "c = Conv<strides=[2,2]>(x, w) e = Exp(c) d = Conv(e, v) y = Add(d, c)"),
-    "shared conv": (IMAGE, "c = Conv(x, w) r = Relu(c) y = Mul(r, c)"),
-    "interrupted": (IMAGE, "c = Conv(x, w) e = Exp(c) y = Conv(e, v)"),
-    "spelled hard swish": (IMAGE, f"c = Conv(x, w) {HARD_SWISH} y = Conv(h, v)"),
-    "gated": (IMAGE, "c = Conv(x, w) s = HardSigmoid(c) h = Mul(c, s) y = Conv(h, v)"),
-    "hard swish": (IMAGE, "c = Conv(x, w) h = HardSwish(c) y = Conv(h, v)"),
-    "silu": (IMAGE, "c = Conv(x, w) s = Sigmoid(c) h = Mul(c, s) y = Conv(h, v)"),
-    "shift between convs": (IMAGE, "c = Conv(x, w) r = Relu(c) s = Add(r, channel) y = Conv(s, v)"),
-    "depthwise and pool": (IMAGE, "c = Conv<group=32>(x, depthwise) y = MaxPool<kernel_shape=[2,2]>(c)"),
-    "narrow groups": (IMAGE, "c = Conv<group=8>(x, grouped) y = Relu(c)"),
-    "joined": (IMAGE, "c = Conv(x, w) d = Conv(x, v) j = Concat<axis=1>(c, d) y = GlobalAveragePool(j)"),
-    "one-dimensional": ("1,32,50", "c = Conv(x, line) y = LeakyRelu(c)"),
-    "gemm": (ROWS, "p = MatMul(x, m) s = Add(p, b) y = Relu(s)"),
-    "scaled product": (TOKENS, "t = Transpose<perm=[0,2,1]>(x) p = MatMul(x, t) y = Softmax(p)"),
-    "gelu": (TOKENS, f"c = Neg(x) {GELU}"),
-    "gelu after a bias": (TOKENS, f"c = Add(x, b) {GELU}"),
-    "layer norm": (TOKENS, NORM),
-}  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -87,13 +28,19 @@ def block():
 @pytest.mark.parametrize("name", GRAPHS)
 def test_predicted_kernels_are_those_that_onnx_runtime_saves(name, block):
     program = read_onnx(model_of(*GRAPHS[name]))
-    prediction, snapshot = Prediction(Rates(block)), snapshot_of_function(program.function(), Viewpoint())
+    prediction, snapshot = (
+        Prediction(Rates.of(None, block=block)),
+        snapshot_of_function(program.function(), Viewpoint()),
+    )
     steps = [s for s in prediction.steps(snapshot) if any(part.kind is not Kind.FREE for part in s.parts)]
     reordered = {x for step in steps for x in prediction.reorders(step)}
     reordered |= prediction.blocked & {snapshot.root}
     saved = op_types(saved_graph(to_model(program)))
     reorders = sum(each.startswith("Reorder") for each in saved)
-    assert (len(steps), len(reordered)) == (len(saved) - reorders, reorders), saved
+    # The runtime puts reshapes around a Gemm, and transposes around a run of quantized convolutions.
+    added = saved.count("Reshape") * ("Gemm" in saved) + saved.count("Transpose") * ("QLinearConv" in saved)
+    assert (len(steps), len(reordered)) == (len(saved) - reorders - added, reorders), saved
+    assert {step.kernel for step in steps if step.kernel not in (None, "Conv")} <= set(saved)
 
 
 def test_a_batch_norm_that_the_runtime_folds_is_no_gain():
@@ -154,13 +101,46 @@ def test_a_gain_within_the_models_error_changes_nothing():
 
 
 def test_a_layer_norms_epsilon_and_fusion_survive():
-    result = eqsat.optimize(model_of(TOKENS, NORM, 11))
+    result = eqsat.optimize(model_of(TOKENS, layer_norm(), 11))
     assert op_types(saved_graph(result.to_onnx())) == ["LayerNormalization"]
 
 
+@pytest.mark.parametrize(
+    "spelling", [{}, {"square": "Mul(x, x)"}, {"quotient": "i = Div(one, r) n = Mul(x, i)"}], ids=str
+)
+def test_an_rms_norm_ends_up_fused_although_its_scale_could_fold(spelling):
+    model = model_of(SEQUENCES, rms_norm(last="p = Mul(g, n) y = MatMul(p, m)", **spelling))
+    assert op_types(saved_graph(eqsat.optimize(model).to_onnx())) == [
+        "SimplifiedLayerNormalization",
+        "MatMul",
+    ]
+
+
+def test_a_sum_is_kept_out_of_the_layer_norm_after_it():
+    model = model_of("1,128,32", "u = Neg(x) a = Add(u, x) y = LayerNormalization(a, g, b)")
+    assert "SkipLayerNormalization" in op_types(saved_graph(model))
+    assert "LayerNormalization" in op_types(saved_graph(eqsat.optimize(model).to_onnx()))
+
+
+def test_with_threads_left_open_a_large_gain_on_one_does_not_buy_a_loss_on_several(tmp_path):
+    """Under this profile the blocked form is over twice as fast on one thread, and cannot use four."""
+    slow = {"block": 16, "product": 0.045, "stream": 0.01, "activation": 0.01}
+    (path := tmp_path / "profile.json").write_text(
+        json.dumps({"format": "eqsat-profile", "version": 1, "onnxruntime": slow})
+    )
+    model = model_of("1,32,4000", "y = Conv(x, long)", long=(32, 32, 9))
+    assert optimized(model, profile=path) == ["Conv"] != optimized(model, profile=path, threads=1)
+
+
+def test_a_coarse_entry_scales_its_family():
+    usual, given = Rates.of(None).each, Rates.of({"reorder": 0.4, "upsample": 7}).each
+    assert (given["relayout"], given["upsample"]) == (2 * usual["relayout"], 7)
+    assert given["stream"] == usual["stream"] != Rates.of({"block": 16}).each["stream"]
+
+
 def test_calibration_recovers_the_rates_that_made_the_times():
-    true = {name: 2 * rate for name, rate in DEFAULTS.items()} | {"span": 90, "product": 0.03, "erf": 4}
     fit = calibration()
+    true = {name: 2 * rate for name, rate in fit.defaults.items()} | {"span": 90, "product": 0.03, "erf": 4}
     times = {kind: [fit.predictor(program)(true) for program in each] for kind, each in fit.probes.items()}
     found = fitted(fit, times)
     for name in ("span", "product", "erf", "stream", "blocked", "launch"):

@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 from eqsat.targets.onnxruntime.operators import RESIZES, name_of, shape_of
-from eqsat.targets.onnxruntime.prices import convolutions, movement, pointwise, products, reductions
+from eqsat.targets.onnxruntime.prices import attention as attention  # which registers its prices
+from eqsat.targets.onnxruntime.prices import (
+    convolutions,
+    movement,
+    pointwise,
+    products,
+    quantized,
+    reductions,
+)
 from eqsat.targets.onnxruntime.prices.work import PRICES, Term, Terms, padded, shares, traffic
 from eqsat.targets.onnxruntime.steps import Blocking, Step
 from lowering import ops
@@ -22,7 +30,7 @@ _ELEMENTWISE = ("QuickGelu", "Gelu", "BiasGelu", "FastGelu")
 def reorder_work(value: Value, block: int) -> Terms:
     size = value.bytes * _lanes(value, block)
     yield Term("launch", 1)
-    yield Term("reorder", size / 4, shares(size))
+    yield Term("relayout", size / 4, shares(size))
     yield from traffic(2 * size, pieces=shares(size))
 
 
@@ -42,6 +50,8 @@ def step_work(step: Step, block: int, blocked: bool) -> Terms:
     yield Term("launch", 1)
     if step.kernel is None:
         yield from _node_work(last, block if blocked else None)
+    elif step.quantized and step.anchor:
+        yield from quantized.group(step.anchor)
     elif step.kernel in _ELEMENTWISE:
         yield from pointwise.passes(step.kernel, step.output, 2 * step.output.bytes)
     elif step.kernel in _NORMS:
@@ -69,17 +79,13 @@ def _layer_work(step: Step, anchor: Node, block: int | None) -> Terms:
     pieces = shares(step.output.bytes)
     if step.kernel in ("Gemm", "FusedGemm", "FusedMatMul"):
         yield from products.matrix_product(anchor, step.flips, step.scaled)
-        if any(part.op is ops.add for part in step.parts):
+        if len(anchor.operands) > 2 or any(part.op is ops.add for part in step.parts):
             yield from products.bias(anchor)
             yield Term("view", 0 if len(shape_of(step.output)) == 2 else 2)
-    elif step.kernel in ("MatMulIntegerToFloat", "DynamicQuantizeMatMul"):
-        yield from products.quantized_product(anchor)
-    elif step.kernel == "QLinear" and convolves:
-        yield from convolutions.quantized_conv(anchor)
-    elif step.kernel == "QLinear" and anchor.op is ops.matmul:
-        yield from products.integer_product(products.product_of(anchor)._replace(packed=True))
-    elif step.kernel == "QLinear":
-        yield Term("integer_result", size, pieces)
+    elif step.kernel == "MatMulIntegerToFloat":
+        yield from quantized.product(anchor)
+    elif step.kernel == "MatMulNBits":
+        yield from quantized.narrow_product(products.product_of(anchor))
     elif block and step.blocking is not Blocking.NEVER:
         yield from convolutions.blocked_conv(anchor, block)
         yield from traffic(step.summand.bytes if step.summand else 0, step.output.bytes, pieces)

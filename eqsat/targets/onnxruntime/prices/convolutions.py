@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from eqsat.targets.onnxruntime.operators import attribute, name_of, shape_of
-from eqsat.targets.onnxruntime.prices.products import Product, integer_product, multiplied
+from eqsat.targets.onnxruntime.prices.products import Product, multiplied
 from eqsat.targets.onnxruntime.prices.reductions import reduction
 from eqsat.targets.onnxruntime.prices.work import (
     Term,
@@ -60,7 +60,7 @@ def blocked_conv(conv: Node, block: int) -> Terms:
     idle = groups * (blocks % _FILTER_BLOCKS in (1, 2)) * (3 - blocks % _FILTER_BLOCKS)
     depth, inside = window_rows * taps_across * inputs, width - edges
     yield Term(rate, depth * inside * groups * blocks * block, pieces)
-    yield Term("blocked_load", depth * inside * sets, pieces)
+    yield Term("blocked_read", depth * inside * sets, pieces)
     yield Term("blocked_idle", depth * inside * idle * block, pieces)
     yield Term("blocked_edge", depth * (edges + (inside % _COLUMNS > 0) / 2) * sets, pieces)
     yield Term("blocked_store", rows * width * passes * groups * blocks * block, pieces)
@@ -82,7 +82,7 @@ def _rows_in_data(conv: Node, height: int) -> float:
     return float(inside / taps)
 
 
-def _windows(conv: Node, w: int = 1) -> Product:
+def windows_of(conv: Node, w: int = 1) -> Product:
     """The filters times the windows, for each group of each image."""
     kernel, result = shape_of(conv.operands[w]) or (1,), shape_of(conv.value) or (1,)
     groups = max(attribute(conv, "groups", attribute(conv, "group", 1)), 1)
@@ -92,7 +92,7 @@ def _windows(conv: Node, w: int = 1) -> Product:
 @price_of("nn.conv1d", "nn.conv2d", "nn.conv3d", "Conv", "FusedConv")
 def plain_conv(conv: Node) -> Terms:
     """A matrix product, whose right operand is the data itself or a copy of its windows."""
-    (x, w, *_), product = conv.operands, _windows(conv)
+    (x, w, *_), product = conv.operands, windows_of(conv)
     window, strides = shape_of(w)[2:], attribute(conv, "strides", (1,))
     padding = attribute(conv, "padding", attribute(conv, "pads", ()))
     pieces = product.pieces
@@ -104,22 +104,9 @@ def plain_conv(conv: Node) -> Terms:
         size = product.matrices * product.depth * product.columns
         # With more filters than positions, one thread copies all of the windows first.
         pieces = 1 if product.rows > product.columns else pieces
-        rate = "unfold_3d" if len(window) > 2 else "unfold" if strides[-1] == 1 else "unfold_strided"
+        rate = "window_3d" if len(window) > 2 else "window" if strides[-1] == 1 else "window_strided"
         yield Term(rate, size, pieces)
-        yield Term("unfold_run", size / max(min((1, *shape_of(conv.value))[-1], 128), 1), pieces)
-
-
-def quantized_conv(conv: Node, w: int = 1) -> Terms:
-    count, filters, depth, positions, *_ = _windows(conv, w)
-    if filters == 1:
-        yield Term("depthwise", count * depth * positions, shares(conv.value.elements))
-    else:
-        yield from integer_product(Product(count, positions, depth, filters, packed=True))
-    yield Term("integer_result", conv.value.elements, shares(conv.value.elements))
-
-
-price_of("conv_integer", "ConvInteger")(quantized_conv)
-price_of("QLinearConv")(lambda conv: quantized_conv(conv, 3))
+        yield Term("window_run", size / max(min((1, *shape_of(conv.value))[-1], 128), 1), pieces)
 
 
 @price_of("nn.conv1d_transpose", "nn.conv2d_transpose", "nn.conv3d_transpose", "ConvTranspose")
@@ -134,7 +121,7 @@ def _transposed_conv(conv: Node) -> Terms:
     yield from (term._replace(amount=term.amount * count) for term in multiplied(product))
     yield from weights(w.bytes, product.pieces)
     yield Term("fold_3d" if len(kernel) > 4 else "fold", count * size)
-    yield Term("unfold_run", count * size / max(data[-1], 1))
+    yield Term("window_run", count * size / max(data[-1], 1))
     yield Term("far", count * size * remoteness(4 * size))
     yield from traffic(x.bytes + 2 * conv.value.bytes, conv.value.bytes)
 

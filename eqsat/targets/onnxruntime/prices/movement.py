@@ -48,7 +48,7 @@ def transposition(shape: Sequence[int], axes: Sequence[int], width: int = 4) -> 
     elif run * width in _WORDS:
         extent = shape[last if outwards else first]
         narrow = min(extent, math.prod(shape[first : last + 1]) / max(extent, 1)) < _TILE
-        yield Term("shuffle_narrow" if narrow else "shuffle", size / run)
+        yield Term("turn_narrow" if narrow else "turn", size / run)
     elif outwards:
         yield Term("strided_run", size / run, shares(size * width))
     else:
@@ -134,7 +134,7 @@ def _enlarged(node: Node) -> list[tuple[bool, int]]:
     ]
 
 
-@price_of("broadcast_to", "broadcast_to_like", "expand", "Expand")
+@price_of("broadcast_to", "broadcast_to_like", "sized_broadcast", "Expand")
 def _expand(node: Node) -> Terms:
     """Each run of the operand is placed, and then doubled until it fills the repeated axis."""
     yield from traffic(node.value.bytes * 2, node.value.bytes, shares(node.value.bytes))
@@ -151,7 +151,9 @@ def _tile(node: Node) -> Terms:
     return _copied(node.value, "run", _run(shape, source))
 
 
-@price_of("zeros", "ones", "zeros_like", "ones_like", "full", "full_like", "ConstantOfShape", "EyeLike")
+@price_of(
+    "zeros", "ones", "zeros_like", "ones_like", "full", "full_like", "eye_like", "ConstantOfShape", "EyeLike"
+)
 def _fill(node: Node) -> Terms:
     return traffic(node.value.bytes, node.value.bytes)
 
@@ -163,7 +165,7 @@ def _depth_to_space(node: Node) -> Terms:
 
 @price_of("nn.space_to_depth", "SpaceToDepth")
 def _space_to_depth(node: Node) -> Terms:
-    return _copied(node.value, "shuffle_narrow", 1)
+    return _copied(node.value, "turn_narrow", 1)
 
 
 @price_of(*RESIZES)

@@ -102,7 +102,7 @@ def product_of(node: Node, flips: tuple[bool, bool] = (False, False), scaled: bo
     return Product(count, rows, depth, columns, packed, (flip_a, own_b != flips[1]), scaled)
 
 
-def _operand_traffic(node: Node, product: Product) -> Terms:
+def operand_traffic(node: Node, product: Product) -> Terms:
     for x in (node.value, *node.operands[:2]):
         terms = weights(x.bytes, product.pieces) if x.is_fixed else traffic(x.bytes, x.bytes, product.pieces)
         yield from (term for term in terms if term.rate == "spill" or not product.has_vector)
@@ -110,7 +110,7 @@ def _operand_traffic(node: Node, product: Product) -> Terms:
 
 def matrix_product(node: Node, flips: tuple[bool, bool] = (False, False), scaled: bool = False) -> Terms:
     product = product_of(node, flips, scaled)
-    yield from _operand_traffic(node, product)
+    yield from operand_traffic(node, product)
     if dtype_of(node.value) in _FLOATS:
         yield from multiplied(product)
     else:
@@ -128,36 +128,6 @@ def _product(node: Node) -> Terms:
     yield from matrix_product(node)
     if len(node.operands) > 2:
         yield from bias(node)
-
-
-def integer_product(product: Product) -> Terms:
-    count, rows, depth, columns, packed, *_ = product
-    yield Term("matrix", count, product.pieces)
-    yield Term("integer_product", count * rows * padded(depth, 4) * padded(columns, 8), product.pieces)
-    yield Term("integer_result", count * rows * columns, product.pieces)
-    yield Term("pack", count * depth * (rows + (0 if packed else columns)), product.pieces)
-
-
-@price_of("matmul_integer", "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
-def quantized_product(node: Node) -> Terms:
-    product = product_of(node)
-    yield from _operand_traffic(node, product)
-    yield from integer_product(product)
-
-
-@price_of("QLinearMatMul", "QGemm")
-def _requantized_product(node: Node) -> Terms:
-    a, b = node.operands[0], node.operands[3]
-    columns, depth = max((1, *shape_of(node.value))[-1], 1), (1, *shape_of(a))[-1]
-    yield from integer_product(Product(1, node.value.elements // columns, depth, columns, b.is_fixed))
-    yield from weights(b.bytes)
-
-
-@price_of("MatMulNBits")
-def _narrow_product(node: Node) -> Terms:
-    """Its weights are widened on every call."""
-    depth, columns = attribute(node, "K", 1), max(attribute(node, "N", 1), 1)
-    yield from multiplied(Product(1, node.value.elements // columns, depth, columns, flips=(False, True)))
 
 
 @price_of("LSTM", "GRU", "RNN")
@@ -198,6 +168,8 @@ def _permuted(letters: str, source: str, target: str, sizes: Mapping[str, int]) 
 def _einsum(node: Node) -> Terms:
     """The runtime takes the operands from left to right, and transposes each pair for a batched product."""
     terms, result = _subscripts(node)
+    if name_of(node) == "einsum" and terms[1:] == [terms[0][-1:]] and terms[0][:-1] == result:
+        return (yield from matrix_product(node))  # it is written as a MatMul with a vector
     sizes = dict.fromkeys("".join(terms) + result, 1)
     for term, x in zip(terms, node.operands, strict=False):
         sizes |= {c: extent for c, extent in zip(term, shape_of(x), strict=False) if extent != 1}

@@ -116,7 +116,7 @@ def _reduce(node: Node) -> Terms:
         yield Term("library", x.elements)
 
 
-@price_of("topk", "TopK")
+@price_of("top_k", "TopK")
 def _top(node: Node) -> Terms:
     """Each element is compared with the least of those kept so far, and now and then takes its place."""
     x, result = node.operands[0], getattr(node.value.type, "fields", [node.value.type])[0]
