@@ -1,17 +1,22 @@
 """An equality-saturation optimizer for tensor programs."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from eqsat import forks as forks
-from eqsat import ops
-from eqsat.api import compare, compare_all, compile, load, optimize, parse, prove, run, saturate, save
-from eqsat.check.rules import verify_rule
-from eqsat.cost.protocol import CostModel, Kernel
-from eqsat.relax import relax_pass
-from eqsat.report.record import Report
-from eqsat.report.result import Result
-from eqsat.rules.language import require, rule
-from lowering.errors import EqsatError
-from lowering.ir.expr import Expr, const, var
-from lowering.ir.program import Program
+
+if TYPE_CHECKING:
+    from eqsat import ops
+    from eqsat.api import compare, compare_all, compile, load, optimize, parse, prove, run, saturate, save
+    from eqsat.check.rules import verify_rule
+    from eqsat.cost.protocol import CostModel, Kernel
+    from eqsat.relax import relax_pass
+    from eqsat.report.record import Report
+    from eqsat.report.result import Result
+    from eqsat.rules.language import require, rule
+    from lowering.errors import EqsatError
+    from lowering.ir.expr import Expr, const, var
+    from lowering.ir.program import Program
 
 __all__ = [
     "CostModel",
@@ -39,3 +44,24 @@ __all__ = [
     "var",
     "verify_rule",
 ]
+
+# Where those names are, the quickest to import first.
+_HOMES = (
+    "lowering.errors", "lowering.ir.expr", "lowering.ir.program", "eqsat.cost.protocol", "eqsat.rules.language",
+    "eqsat.report.record", "eqsat.api", "eqsat.check.rules", "eqsat.relax",
+)  # fmt: skip
+
+if not TYPE_CHECKING:  # a checker would take any name for known
+
+    def __getattr__(name: str) -> object:
+        """A name is imported when it is first used, so that the command line starts at once."""
+        if name == "ops":
+            return importlib.import_module("eqsat.ops")
+        for home in map(importlib.import_module, _HOMES if name in __all__ else ()):
+            if name in vars(home):
+                return globals().setdefault(name, vars(home)[name])
+        raise AttributeError(f"module 'eqsat' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

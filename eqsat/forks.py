@@ -8,14 +8,13 @@ import sys
 import threading
 from functools import cached_property
 
-import highspy
-
 from eqsat.search import collector
 
 
 def _stop_solver_threads() -> None:
     """Only those of the forking thread, whose next run starts new ones."""
-    highspy.Highs.resetGlobalScheduler(True)
+    if solver := getattr(sys.modules.get("highspy"), "Highs", None):
+        solver.resetGlobalScheduler(True)
 
 
 def _renew_locks() -> None:

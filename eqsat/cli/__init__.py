@@ -6,7 +6,6 @@ import importlib
 import io
 import os
 import sys
-from importlib import metadata
 from typing import Annotated, NoReturn
 
 import typer
@@ -14,25 +13,27 @@ import typer
 from eqsat.cli.interrupts import exit_if_stopped, stop_on_signals
 from lowering.errors import EqsatError, printable
 
-COMMANDS = (
-    "optimize",
-    "run",
-    "verify",
-    "prove",
-    "egraph",
-    "extract",
-    "compare",
-    "bench",
-    "calibrate",
-    "show",
-    "rules",
-)
+COMMANDS = {
+    "optimize": "Optimize a program.",
+    "run": "Run a program and print its results.",
+    "verify": "Run two programs and compare their results.",
+    "prove": "Print the rewrites from one program to another.",
+    "egraph": "Saturate a program, and write its e-graph.",
+    "extract": "Run the extractors on serialized e-graphs.",
+    "compare": "Show what each cost model chooses.",
+    "bench": "Time plans against the input and other optimizers.",
+    "calibrate": "Measure this machine into a profile.",
+    "show": "Draw a program and its kernels.",
+    "rules": "List the rewrite rules, or check them.",
+}
 BAD_INPUT = 2
 BROKEN_PIPE = 141  # as if by SIGPIPE
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from importlib import metadata
+
         print(f"eqsat {metadata.version('eqsat')}")
         raise typer.Exit
 
@@ -49,7 +50,7 @@ def _root(
 
 
 def _app(arguments: list[str]) -> typer.Typer:
-    """Only the command that is named is imported; help and mistakes need them all."""
+    """Only a command that is named is imported. The list of commands needs no more than their summaries."""
     app = typer.Typer(
         no_args_is_help=True,
         add_completion=False,
@@ -58,8 +59,12 @@ def _app(arguments: list[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
-        app.command()(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+    named = next((word for word in arguments if not word.startswith("-")), None)
+    for name, summary in COMMANDS.items():
+        command = (
+            getattr(importlib.import_module(f"{__name__}.{name}"), name) if name == named else lambda: None
+        )
+        app.command(name, short_help=summary)(command)
     return app
 
 

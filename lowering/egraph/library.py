@@ -8,17 +8,39 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
+from importlib import machinery, util
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 __all__ = ["bindings", "new_egraph"]
 
+_BINDINGS = "egglog.bindings"
 # With a pool of one, a run stays on the caller's thread. Other libraries read this variable too, so it is put back.
 _POOL_SIZE = "RAYON_NUM_THREADS"
-_asked = os.environ.pop(_POOL_SIZE, None)
-try:
+
+
+def _load_bindings() -> ModuleType:
+    """Without the package around them, whose typed language takes thirty times as long to import."""
+    package = util.find_spec("egglog")
+    spec = package and machinery.PathFinder.find_spec(_BINDINGS, package.submodule_search_locations)
+    if not (spec and spec.loader):
+        raise ModuleNotFoundError(f"No module named {_BINDINGS!r}", name=_BINDINGS)
+    asked = os.environ.pop(_POOL_SIZE, None)
+    try:
+        module = util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    finally:
+        sys.modules.pop(_BINDINGS, None)  # a later `import egglog` then makes them its own as usual
+        if asked is not None:
+            os.environ[_POOL_SIZE] = asked
+    return module
+
+
+if TYPE_CHECKING:
     from egglog import bindings
-finally:
-    if _asked is not None:
-        os.environ[_POOL_SIZE] = _asked
+else:
+    bindings = sys.modules.get(_BINDINGS) or _load_bindings()
 
 _IMPORTED_BY = os.getpid()
 _HAS_POOL = not hasattr(bindings.EGraph, "num_threads")
