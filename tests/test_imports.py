@@ -34,7 +34,7 @@ def test_help_loads_no_numerical_library():
 def test_egglog_can_be_imported_after_its_bindings_alone():
     assert "egglog.builtins" in loaded_by(
         "from lowering.egraph.library import bindings\n"
-        "assert 'egglog' not in sys.modules\n"
+        "assert 'egglog.builtins' not in sys.modules\n"
         "import egglog\n"
         "assert egglog.bindings.EGraph is bindings.EGraph"
     )

@@ -21,19 +21,22 @@ _POOL_SIZE = "RAYON_NUM_THREADS"
 
 
 def _load_bindings() -> ModuleType:
-    """Without the package around them, whose typed language takes thirty times as long to import."""
-    package = util.find_spec("egglog")
-    spec = package and machinery.PathFinder.find_spec(_BINDINGS, package.submodule_search_locations)
-    if not (spec and spec.loader):
+    """The package around them takes thirty times as long to import, so it waits until someone else uses it."""
+    outer = util.find_spec("egglog")
+    spec = outer and machinery.PathFinder.find_spec(_BINDINGS, outer.submodule_search_locations)
+    if not (outer and outer.loader and spec and spec.loader):
         raise ModuleNotFoundError(f"No module named {_BINDINGS!r}", name=_BINDINGS)
     asked = os.environ.pop(_POOL_SIZE, None)
     try:
-        module = util.module_from_spec(spec)
+        module = sys.modules[_BINDINGS] = util.module_from_spec(spec)
         spec.loader.exec_module(module)
     finally:
-        sys.modules.pop(_BINDINGS, None)  # a later `import egglog` then makes them its own as usual
         if asked is not None:
             os.environ[_POOL_SIZE] = asked
+    outer.loader = util.LazyLoader(outer.loader)
+    package = sys.modules["egglog"] = util.module_from_spec(outer)
+    vars(package)["bindings"] = module
+    outer.loader.exec_module(package)
     return module
 
 
