@@ -7,7 +7,19 @@ from eqsat import forks as forks
 
 if TYPE_CHECKING:
     from eqsat import ops
-    from eqsat.api import compare, compare_all, compile, load, optimize, parse, prove, run, saturate, save
+    from eqsat.api import (
+        compare,
+        compare_all,
+        compile,
+        load,
+        optimize,
+        parse,
+        prove,
+        run,
+        saturate,
+        save,
+        verify,
+    )
     from eqsat.check.rules import verify_rule
     from eqsat.cost.protocol import CostModel, Kernel
     from eqsat.relax import relax_pass
@@ -42,6 +54,7 @@ __all__ = [
     "saturate",
     "save",
     "var",
+    "verify",
     "verify_rule",
 ]
 

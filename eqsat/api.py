@@ -15,7 +15,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from numpy.typing import ArrayLike
 
 from eqsat import targets
-from eqsat.keywords import CompareKeywords, Keywords, taking_one_and, taking_two_and
+from eqsat.check import SECONDS, Verdict, check_result, compare_programs
+from eqsat.keywords import (
+    CompareKeywords,
+    Keywords,
+    OptimizeKeywords,
+    VerifyKeywords,
+    described,
+    taking_one_and,
+    taking_two_and,
+)
 from eqsat.measure.comparison import Comparison, compare_program
 from eqsat.measure.comparison.survey import Survey, survey
 from eqsat.options import Options, checked_options
@@ -28,7 +37,7 @@ from eqsat.search.prove import Proof
 from eqsat.search.run import Run
 from eqsat.targets.reference import evaluator as reference
 from lowering import external_data, files
-from lowering.errors import EqsatError
+from lowering.errors import EqsatError, suggestion
 from lowering.formats import onnx
 from lowering.formats.relay import read_relay, write_relay
 from lowering.ir.dtypes import Array
@@ -40,6 +49,7 @@ if TYPE_CHECKING:
 
 Results: TypeAlias = Expr | Sequence[Expr]
 ProgramLike: TypeAlias = "Program | Result | Results | Mapping[str, Results] | ModelProto"
+Located: TypeAlias = str | os.PathLike[str]
 ONNX_OPTIONS = tuple(field.name for field in dataclasses.fields(onnx.OnnxOptions))
 _COMPARING = ("cost_models", "measure", "inputs", "judge")
 # `onnx.load` reads these as text, and the last is a runtime's own format.
@@ -66,7 +76,10 @@ def _reading(keywords: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def checked(keywords: Mapping[str, Any]) -> Options:
-    return checked_options({k: v for k, v in keywords.items() if k not in ONNX_OPTIONS}, also=ONNX_OPTIONS)
+    return checked_options(
+        {k: v for k, v in keywords.items() if k not in ONNX_OPTIONS},
+        also=(*ONNX_OPTIONS, "check", "check_time"),
+    )
 
 
 def prepared(value: Any, keywords: Mapping[str, Any]) -> tuple[Program, Options]:
@@ -126,13 +139,61 @@ def save(program: ProgramLike, path: str | os.PathLike[str], *, fused: bool = Fa
         files.write_text(file, write_relay(saved, fused=fused))
 
 
-@taking_one_and(Keywords)
+@taking_one_and(OptimizeKeywords)
 def optimize(program: ProgramLike, **options: Any) -> Result:
     """The cheapest equal program that the search finds, and a report."""
     started = time.monotonic()
-    result = optimize_program(Run(*prepared(program, options), started=started))
-    _warn(result.report.warnings)
+    wanted, (inputs, seconds) = options.pop("check", False), _checking(options)
+    run = Run(*prepared(program, options), started=started)
+    result = checked_result(run, inputs, seconds) if wanted or inputs is not None else optimize_program(run)
+    if result.verdict is not None and not result.verdict.agree:
+        raise EqsatError(result.verdict.text("", "the check failed: the result differs from the input"))
+    _warn([*result.report.warnings, *(result.verdict.warnings if result.verdict else ())])
     return result
+
+
+def _checking(keywords: dict[str, Any]) -> tuple[dict[str, Any] | None, float]:
+    """Takes the keywords of a check out."""
+    inputs, seconds = keywords.pop("inputs", None), keywords.pop("check_time", None)
+    if not (inputs is None or isinstance(inputs, Mapping)):
+        raise EqsatError(f"inputs must be a dict from names to arrays, not {type(inputs).__name__}")
+    if not (seconds is None or (isinstance(seconds, int | float) and seconds > 0)):
+        raise EqsatError(f"check_time must be above 0, not {seconds!r}")
+    return None if inputs is None else dict(inputs), seconds or SECONDS
+
+
+def checked_result(run: Run, inputs: dict[str, Any] | None, seconds: float) -> Result:
+    if onnx.is_onnx(run.program):
+        run.target.expect_installed()
+    result = optimize_program(run)
+    run.progress("checking")
+    return dataclasses.replace(
+        result, verdict=check_result(run.program, result.program, run.options, inputs, seconds)
+    )
+
+
+@taking_two_and(VerifyKeywords)
+def verify(first: ProgramLike | Located, second: ProgramLike | Located, **options: Any) -> Verdict:
+    """Runs two programs, or the files at two paths, on the same inputs. The first is the original."""
+    for name in options.keys() - (known := described(VerifyKeywords)):
+        raise EqsatError(f"unknown option {name!r}{suggestion(name, known)}")
+    inputs, seconds = _checking(options)
+    programs = [
+        load(each) if isinstance(each, str | os.PathLike) else program_of(each) for each in (first, second)
+    ]
+    any_onnx = any(map(onnx.is_onnx, programs))
+    general = {name: value for name, value in options.items() if name not in (*ONNX_OPTIONS, "target")}
+    (a, given), (b, _) = (prepared(p, options if onnx.is_onnx(p) == any_onnx else general) for p in programs)
+    return compare_programs(
+        a,
+        b,
+        inputs=inputs,
+        input_ranges=given.input_ranges,
+        exact=given.exact,
+        assume_finite=given.assume_finite,
+        seconds=seconds,
+        target=options.get("target"),
+    )
 
 
 @young_collections_only()

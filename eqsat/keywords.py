@@ -6,12 +6,14 @@ A dataclass declares them once, each with its type, its default and its meaning.
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
 from typing import Annotated, Any, Concatenate, NamedTuple, ParamSpec, TypeVar, get_type_hints
 
 from numpy.typing import ArrayLike
 
+from eqsat.check import SECONDS
 from eqsat.options import ModelLike, Options
 from lowering.formats.onnx.options import OnnxOptions
 
@@ -23,7 +25,38 @@ R = TypeVar("R")
 
 @dataclass(frozen=True, kw_only=True)
 class Keywords(Options, OnnxOptions):
-    """Those of `optimize`."""
+    """Those of every function that runs the optimizer."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checking:
+    inputs: Annotated[Mapping[str, ArrayLike] | None, "Check on these inputs. Default: generated ones."] = (
+        None
+    )
+    check_time: Annotated[float, "The seconds that the check may take."] = SECONDS
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizeKeywords(Checking, Keywords):
+    check: Annotated[bool, "Run the input and the result, and fail if they differ. `inputs` implies it."] = (
+        False
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifyKeywords(Checking):
+    exact: Annotated[bool, "Every bit must agree."] = False
+    assume_finite: Annotated[bool, "Leave out the inputs on which the original gives an inf or a NaN."] = (
+        False
+    )
+    input_ranges: Annotated[Mapping[str, Sequence[float]] | None, "Keep inputs within these bounds."] = None
+    target: Annotated[str | None, "ONNX: the runtime in which to compare the optimized models."] = None
+    typical_shape: Annotated[Mapping[str, Sequence[int]] | None, "ONNX: try these shapes too."] = None
+    outputs: Annotated[Sequence[str] | None, "ONNX: compare these values in place of the outputs."] = None
+    independent_dims: Annotated[bool, "ONNX: input axes that have one name may differ in size."] = False
+    custom_op_library: Annotated[str | os.PathLike[str] | None, "ONNX: a library that the models need."] = (
+        None
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,12 +14,22 @@ from eqsat.check.tolerance import differences
 from eqsat.check.trials import feed_of, ordinary_trial
 from eqsat.check.uses import telling_numbers
 from eqsat.check.verdict import Verdict
+from eqsat.options import Options
+from eqsat.search.requirements import with_mode
 from lowering.errors import EqsatError
 from lowering.formats.onnx import is_onnx
 from lowering.ir.program import Program
 from lowering.sizing import TYPICAL_SIZE, EverySize
 
-__all__ = ["SECONDS", "Verdict", "compare_programs", "differences", "generated_inputs", "runnable_inputs"]
+__all__ = [
+    "SECONDS",
+    "Verdict",
+    "check_result",
+    "compare_programs",
+    "differences",
+    "generated_inputs",
+    "runnable_inputs",
+]
 
 
 def compare_programs(
@@ -64,6 +74,28 @@ def compare_programs(
             found, differences=tuple(f"@{function.name}: {text}" for text in found.differences)
         )
     return verdict
+
+
+def check_result(
+    original: Program, optimized: Program, options: Options, inputs: Feed | None, seconds: float
+) -> Verdict:
+    """Compares an optimization's result with what the options say that the original means."""
+    if not is_onnx(original):
+        selected = [f for f in original.functions if options.functions is None or f.name in options.functions]
+        meant = (with_mode(f, options.mode) if f in selected else f for f in original.functions)
+        original = replace(original, functions=tuple(meant))
+    return compare_programs(
+        original,
+        optimized,
+        inputs=inputs,
+        input_ranges=options.input_ranges,
+        # A required decomposition or layout changes rounding even where the rules do not.
+        exact=options.exact and not (options.decompose or options.layouts or options.mode == "training"),
+        assume_finite=options.assume_finite,
+        seconds=seconds,
+        rewritten=True,
+        target=options.target,
+    )
 
 
 def generated_inputs(

@@ -11,6 +11,8 @@ from eqsat.check.tolerance import Gap
 
 @dataclass(frozen=True)
 class Verdict:
+    """It is true if the programs agree, and its text is what `eqsat verify` prints."""
+
     differences: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     runtimes: tuple[str, ...] = ()
@@ -22,6 +24,20 @@ class Verdict:
     out_of_time: bool = False  # whether the budget left trials out
     largest: Gap | None = None  # None if every element was the same
     exact: bool = False
+
+    @property
+    def agree(self) -> bool:
+        return not self.differences
+
+    def __bool__(self) -> bool:
+        return self.agree
+
+    def __str__(self) -> str:
+        return self.text("the programs agree", "the programs differ")
+
+    def text(self, agreeing: str, differing: str) -> str:
+        account = (f"  {line}" for line in self.account())
+        return "\n".join([agreeing if self.agree else differing, *self.differences, *account])
 
     def __add__(self, other: Verdict) -> Verdict:
         gaps = [gap for gap in (self.largest, other.largest) if gap]

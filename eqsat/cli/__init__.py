@@ -17,6 +17,7 @@ COMMANDS = {
     "optimize": "Optimize a program.",
     "run": "Run a program and print its results.",
     "verify": "Run two programs and compare their results.",
+    "profile": "Measure a model's latency, and where it goes.",
     "prove": "Print the rewrites from one program to another.",
     "egraph": "Saturate a program, and write its e-graph.",
     "extract": "Run the extractors on serialized e-graphs.",

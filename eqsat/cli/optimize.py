@@ -6,21 +6,18 @@ import os
 import sys
 import time
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from eqsat import api
-from eqsat.check import SECONDS, Verdict, compare_programs
+from eqsat.check import SECONDS
 from eqsat.cli import display
 from eqsat.cli.flags import with_optimizer_flags
 from eqsat.cli.inputs import STANDARD_STREAM, ProgramFile, read_arrays, read_program
 from eqsat.cli.verify import CheckTime, report_verdict
-from eqsat.options import Options
 from eqsat.report.files import report_text
-from eqsat.search.requirements import with_mode
 from eqsat.search.run import Run
 from lowering import files
 from lowering.errors import EqsatError
@@ -72,18 +69,13 @@ def optimize(
         program, checked = api.prepared(read_program(file, options), options)
         _expect_room(program, target, report, fused=fused)
         run = Run(program, checked, progress, started)
-        if (check or arrays is not None) and onnx.is_onnx(program):
-            run.target.expect_installed()
-        result = api.optimize_program(run)
-        verdict = None
-        if check or arrays is not None:
-            progress("checking")
-            verdict = _checked(program, result.program, checked, arrays, check_time)
+        checks = check or arrays is not None
+        result = api.checked_result(run, arrays, check_time) if checks else api.optimize_program(run)
     prints_program = target is None and (output is not None or not onnx.is_onnx(program))
     out = display.console(stderr=prints_program)
     display.print_summary(result.report, out, verbose=verbose)
-    if verdict is not None:
-        report_verdict(verdict, "check passed", "check failed; nothing was written", out)
+    if result.verdict is not None:
+        report_verdict(result.verdict, "check passed", "check failed; nothing was written", out)
     with ExitStack() as pending:
         if report is not None:  # written first and put in place last, so that a failure changes neither file
             stream = pending.enter_context(files.replacing(report))
@@ -108,24 +100,3 @@ def _expect_room(program: Program, target: Path | None, report: Path | None, *, 
             raise EqsatError(
                 f"the report cannot go to {report}, a name that is kept for the weights of {target}"
             )
-
-
-def _checked(
-    original: Program, optimized: Program, options: Options, inputs: dict[str, Any] | None, seconds: float
-) -> Verdict:
-    if not onnx.is_onnx(original):
-        selected = [f for f in original.functions if options.functions is None or f.name in options.functions]
-        meant = (with_mode(f, options.mode) if f in selected else f for f in original.functions)
-        original = replace(original, functions=tuple(meant))
-    return compare_programs(
-        original,
-        optimized,
-        inputs=inputs,
-        input_ranges=options.input_ranges,
-        # A required decomposition or layout changes rounding even where the rules do not.
-        exact=options.exact and not (options.decompose or options.layouts or options.mode == "training"),
-        assume_finite=options.assume_finite,
-        seconds=seconds,
-        rewritten=True,
-        target=options.target,
-    )

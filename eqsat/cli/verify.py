@@ -9,12 +9,12 @@ import typer
 from rich.console import Console
 
 from eqsat import api
-from eqsat.check import SECONDS, Verdict, compare_programs
+from eqsat.check import SECONDS, Verdict
 from eqsat.cli import display
 from eqsat.cli.flags import FLAGS, with_optimizer_flags
 from eqsat.cli.inputs import read_arrays, read_program
+from eqsat.keywords import VerifyKeywords, described
 from lowering.errors import EqsatError
-from lowering.formats import onnx
 
 
 def _positive(seconds: float) -> float:
@@ -23,8 +23,7 @@ def _positive(seconds: float) -> float:
     return seconds
 
 
-_GENERAL = ("exact", "assume_finite", "input_ranges")
-_KEYWORDS = (*_GENERAL, "target", "typical_shape", "outputs", "independent_dims", "custom_op_library")
+_KEYWORDS = described(VerifyKeywords)
 CheckTime = Annotated[
     float, typer.Option(metavar="SECONDS", help="The time budget of the check.", callback=_positive)
 ]
@@ -41,21 +40,8 @@ def verify(
 ) -> None:
     """Run two programs on the same inputs, and compare their results. With --exact, every bit must agree."""
     arrays = None if inputs is None else read_arrays(inputs)
-    programs = [read_program(first), read_program(second)]
-    any_onnx = any(map(onnx.is_onnx, programs))
-    general = {name: value for name, value in options.items() if name in _GENERAL}
-    (a, checked), (b, _) = (
-        api.prepared(p, options if onnx.is_onnx(p) == any_onnx else general) for p in programs
-    )
-    verdict = compare_programs(
-        a,
-        b,
-        inputs=arrays,
-        input_ranges=checked.input_ranges,
-        exact=checked.exact,
-        assume_finite=checked.assume_finite,
-        seconds=check_time,
-        target=options.get("target"),
+    verdict = api.verify(
+        read_program(first), read_program(second), inputs=arrays, check_time=check_time, **options
     )
     report_verdict(
         verdict, f"{first} and {second} agree", f"{second} differs from {first}", display.console()
@@ -67,8 +53,6 @@ def report_verdict(verdict: Verdict, passed: str, failed: str, out: Console) -> 
     errors = display.console(stderr=True)
     for warning in verdict.warnings:
         errors.print(f"warning: {warning}")
-    account = [f"  {line}" for line in verdict.account()]
-    if verdict.differences:
-        errors.print("\n".join([failed, *verdict.differences, *account]))
+    (out if verdict.agree else errors).print(verdict.text(passed, failed))
+    if not verdict.agree:
         raise typer.Exit(1)
-    out.print("\n".join([passed, *account]))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
-from eqsat.report.record import Answer, Box, Change, OperatorTime
+from eqsat.report.record import Answer, Box, Change, Costly, OperatorTime
 from eqsat.search.policies import POLICIES
 from eqsat.search.regions import Difference, Region, Side, Step
 from eqsat.search.run import Run
@@ -21,6 +22,7 @@ from lowering.ir.program import Program
 from lowering.ir.types import TensorType, leaves
 from lowering.sizing import EverySize, typical
 
+_COSTLIEST = 15
 _QUANTIZED = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits")  # in the names of operators
 
 
@@ -37,9 +39,6 @@ def answer_of(differences: Sequence[Difference], result: Program, run: Run) -> A
         for name, x in run.program.functions[0].inputs.items()
         if isinstance(x.type, TensorType) and name not in origin.defaults
     }
-    given = {
-        str(dim) for name in origin.options.typical_shape if name in tensors for dim in tensors[name].shape
-    }
     return Answer(
         runtime=target.runtime if target.backend else "",
         threads=run.options.threads,
@@ -47,12 +46,9 @@ def answer_of(differences: Sequence[Difference], result: Program, run: Run) -> A
             name: tuple(dims.size_of(dim, EverySize(listed=run.view.sizes)) for dim in x.shape)
             for name, x in tensors.items()
         },
-        guessed=tuple(
-            name
-            for name, x in tensors.items()
-            if any(not isinstance(d, int) and str(d) not in given for d in x.shape)
-        ),
+        guessed=tuple(onnx.unsized_inputs(run.program)),
         operators=_operator_times(differences, outlines),
+        costliest=_costliest(differences, outlines, run),
         changes=_changes(differences, outlines, run),
         nodes=onnx.node_counts(result),
         file_bytes=onnx.file_sizes(result),
@@ -74,6 +70,26 @@ def _operator_times(
     found = [OperatorTime(name, before[name], after[name]) for name in sorted({*before, *after})]
     found = [each for each in found if each.before_ns or each.after_ns]
     return tuple(sorted(found, key=lambda each: -max(each.before_ns, each.after_ns)))
+
+
+def _costliest(
+    differences: Sequence[Difference], outlines: Mapping[Side, Outline], run: Run
+) -> tuple[Costly, ...]:
+    steps = ((step, outlines[each.after]) for each in differences for step in each.after.steps if step.ns)
+    return tuple(
+        Costly(
+            tuple(name for node in step.nodes for name in outline.op_types(node)),
+            outline.name(step.anchor) or outline.name(step.nodes[-1]),
+            _type(step.nodes[-1], run),
+            step.ns,
+        )
+        for step, outline in heapq.nlargest(_COSTLIEST, steps, key=lambda pair: pair[0].ns)
+    )
+
+
+def _type(node: Expr, run: Run) -> str:
+    """Of its first result, at the typical shapes."""
+    return next(map(str, leaves(typical(node.type, run.view.sizes))), "")
 
 
 def _main(op_types: Sequence[str]) -> str:
@@ -127,8 +143,7 @@ def _boxes(nodes: Sequence[Expr], outline: Outline, run: Run) -> tuple[Box, ...]
 
     def add(node: Expr, operators: Sequence[str], name: str, operands: Sequence[int]) -> None:
         position[node] = len(boxes)
-        types = leaves(typical(node.type, run.view.sizes))
-        boxes.append(Box(tuple(operators), name, str(types[0]) if types else "", tuple(operands)))
+        boxes.append(Box(tuple(operators), name, _type(node, run), tuple(operands)))
 
     for node in nodes:
         read = [x for x in dict.fromkeys(node.operands) if x.operands or x.op is VAR]

@@ -12,7 +12,7 @@ OPEN_ROWS, MAX_ROWS = 15, 500
 # Scoped to one class, and with no colour for text, so that it suits a notebook of either theme.
 STYLE = """
 .eqsat { font: 14px/1.45 system-ui, sans-serif }
-.eqsat table { border-collapse: collapse; margin: 8px 0 }
+.eqsat table { border-collapse: collapse; margin: 8px 0; display: block; overflow-x: auto }
 .eqsat th, .eqsat td { padding: 3px 16px 3px 0; border-bottom: 1px solid #8884; text-align: left }
 .eqsat td { vertical-align: top; overflow-wrap: break-word; max-width: 44em }
 .eqsat .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums }
@@ -23,11 +23,29 @@ STYLE = """
 .eqsat .pair > div { flex: 1 1 360px; min-width: 0 }
 .eqsat summary { cursor: pointer; margin: 4px 0 }
 .eqsat .chart { max-width: 100%; font-size: 12px; fill: currentColor }
+.eqsat .headline { font-size: 20px; line-height: 1.3; font-weight: 600; margin: 12px 0 6px }
+.eqsat p, .eqsat h3, .eqsat .name, .eqsat .times b { overflow-wrap: anywhere }
+.eqsat .plain, .eqsat .change ul { margin: 4px 0 }
+.eqsat .times { display: grid; grid-template-columns: fit-content(40%) 1fr; gap: 6px 12px; align-items: center }
+.eqsat .times div { font-size: 12px; line-height: 14px; white-space: nowrap }
+.eqsat .before, .eqsat .after { display: inline-block; height: 10px; margin-right: 6px; background: #a0a6b0 }
+.eqsat .after { background: #3b76cf }
+.eqsat .key { width: 10px } .eqsat .after.key { margin-left: 16px }
+.eqsat .change { border: 1px solid #8886; border-radius: 6px; padding: 10px 14px; margin: 12px 0 }
+.eqsat .change h3 { font-size: 15px; margin: 0 }
+.eqsat .count { background: #8883; border-radius: 9px; padding: 1px 8px; font-weight: normal; white-space: nowrap }
+.eqsat .sketch { display: block; max-width: 100%; font: 10px ui-monospace, monospace; fill: currentColor }
+.eqsat .sketch .operator { font: 600 12px system-ui, sans-serif }
+.eqsat .sketch path { fill: none; stroke: #888; stroke-width: 1.3 }
+.eqsat .sketch rect { fill: #8882; stroke: #888 }
+.eqsat .sketch .value rect { fill: none; stroke-dasharray: 3 3 }
+.eqsat .sketch .removed rect { fill: #e8792b33; stroke: #e8792b }
+.eqsat .sketch .added rect { fill: #3b76cf33; stroke: #3b76cf }
 """
 PAGE_STYLE = """
 body { max-width: 1200px; margin: 24px auto; padding: 0 16px; color: #222; background: #fff }
 h1 { font-size: 24px; margin: 0 0 4px } h2 { font-size: 18px; margin: 28px 0 4px }
-nav { margin-bottom: 16px } nav a { margin-right: 12px; color: #2a5db0; display: inline-block }
+nav { margin-top: 12px } nav a { margin-right: 12px; color: #2a5db0; display: inline-block }
 """
 
 

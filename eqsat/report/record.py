@@ -141,6 +141,16 @@ class OperatorTime:
 
 
 @dataclass(frozen=True)
+class Costly:
+    """A kernel of the result."""
+
+    operators: tuple[str, ...]
+    name: str
+    type: str
+    ns: float
+
+
+@dataclass(frozen=True)
 class Offer:
     """What a promise that was not made is predicted to add."""
 
@@ -157,6 +167,7 @@ class Answer:
     shapes: Mapping[str, tuple[int, ...]]  # of the inputs
     guessed: tuple[str, ...]  # the inputs of which a size was guessed
     operators: tuple[OperatorTime, ...]  # costliest first; a fused kernel counts for its main operator
+    costliest: tuple[Costly, ...]
     changes: tuple[Change, ...]  # the greatest gain first
     nodes: tuple[int, ...]  # of the file that was read, and of the result's
     file_bytes: tuple[int, ...]
@@ -175,6 +186,12 @@ class Answer:
     @property
     def speedup(self) -> float:
         return (self.before_ns + _CALL_NS) / (self.after_ns + _CALL_NS)
+
+    def offering(self, saved_ns: Mapping[str, float]) -> Answer:
+        """With an offer for each flag."""
+        whole = self.after_ns + _CALL_NS
+        offers = (Offer(flag, whole / max(whole - saved, _CALL_NS)) for flag, saved in saved_ns.items())
+        return dataclasses.replace(self, offers=tuple(offers))
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from eqsat.check.verdict import Verdict
 from eqsat.cost.protocol import CostModel, kernels_of
 from eqsat.options import Options
 from eqsat.report import figures
@@ -31,6 +32,9 @@ class Result:
     program: Program
     report: Report
     before: Program = field(repr=False)  # the input as the requirements leave it, with kernels
+    verdict: Verdict | None = field(
+        default=None, repr=False, compare=False
+    )  # of the check, if one was asked for
 
     def to_onnx(self) -> ModelProto:
         """The program as an ONNX model, with all of its weights in memory."""
@@ -54,8 +58,16 @@ def result_of(
         if onnx.is_onnx(program):
             from eqsat.report.answer import answer_of  # imports the ONNX libraries
 
-            differences = [Difference(explored[name], each, model, run) for name, each in chosen.items()]
-            report = replace(report, answer=answer_of(differences, result, run))
+            differences = {
+                name: Difference(explored[name], each, model, run) for name, each in chosen.items()
+            }
+            report = replace(report, answer=answer_of(list(differences.values()), result, run))
+    if report.answer and model.name == report.target and (main := program.functions[0].name) in chosen:
+        from eqsat.search.what_if import promised_gains  # imports the ONNX libraries
+
+        with run.phase("try promises"):
+            gains = promised_gains(explored[main], differences[main], model, run)
+        report = replace(report, answer=report.answer.offering(gains))
     before = tuple(chosen[f.name].before if f.name in chosen else f for f in program.functions)
     return Result(result, replace(report, seconds=dict(run.seconds)), replace(program, functions=before))
 

@@ -40,15 +40,18 @@ def programs(before: Program, after: Program, max_lines: int) -> str:
 
 def details(report: Report) -> list[tuple[str, str]]:
     """Each part that has something to say, with its title."""
+    of_kernels = {
+        "Recomputed values": _duplicates,
+        "Operator counts": _operator_counts,
+        "Remaining traffic": _traffic,
+        "Costliest kernels": _kernels,
+    }
     parts = {
         "Measured latency": _measured,
         "Rules": _rules,
         "Where rules matched": _why,
         "Promises": _promises,
-        "Recomputed values": _duplicates,
-        "Operator counts": _operator_counts,
-        "Remaining traffic": _traffic,
-        "Costliest kernels": _kernels,
+        **({} if report.answer else of_kernels),  # they have the optimizer's names for operators
         "E-graph growth": _growth,
         "Time spent": _seconds,
     }

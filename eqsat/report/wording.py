@@ -123,14 +123,18 @@ def sizes(answer: Answer) -> str:
     return f"Nodes: {nodes}. File: {size}."
 
 
+def guessed_sizes(inputs: Sequence[str]) -> str:
+    names = _some(list(map(printable, inputs)), 3)
+    return f"The sizes of {names} were guessed. Give the usual ones with --typical-shape."
+
+
 def remarks(report: Report) -> list[str]:
     """What the user might not expect, or could do better."""
     answer = report.answer
     assert answer is not None
     lines = []
     if answer.guessed:
-        names = _some(list(map(printable, answer.guessed)))
-        lines.append(f"The sizes of {names} were guessed. Give the usual ones with --typical-shape.")
+        lines.append(guessed_sizes(answer.guessed))
     for kind, share in answer.left_alone.items():
         if share >= _LEAST_SHARE:
             lines.append(
@@ -141,7 +145,7 @@ def remarks(report: Report) -> list[str]:
         lines.append(f"Some nodes stay as they were written, since ONNX Runtime fuses them: {kernels}.")
     for offer in answer.offers:
         lines.append(
-            f"If you can promise {printable(offer.flag)}, a further {offer.speedup:.2f}x is predicted."
+            f"If you can promise it, {printable(offer.flag)} is predicted to give a further {offer.speedup:.2f}x."
         )
     if report.budget_exhausted:
         lines.append(f"The budget of {report.budget_exhausted} ran out; this is the best model found so far.")

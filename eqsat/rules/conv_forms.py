@@ -6,7 +6,7 @@ import numpy as np
 
 from eqsat.rules.arithmetic import require_regroupable
 from eqsat.rules.examples import Weights, example
-from eqsat.rules.guards import constant
+from eqsat.rules.guards import NOT_FINITE, constant
 from eqsat.rules.language import present, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
@@ -107,7 +107,7 @@ def split_window(root: Term, x: Term, w: Term) -> Expr:
 def pack_columns(root: Term, x: Term, w: Term) -> Expr:
     """With few output channels, adjacent columns can be more channels of a wider window at a longer stride."""
     outputs, attrs = _outputs(root), root.attrs
-    require(x.range.finite, "the zeros that widen the window would spread an inf or a NaN")
+    require(x.range.finite, NOT_FINITE)
     require(attrs["dilation"][1] == 1 and dims.is_static(root.shape[2:]), "dilated, or of a symbolic size")
     height, width = (dims.fixed(dim) for dim in root.shape[2:])
     taps, stride = attrs["kernel_size"][1], attrs["strides"][1]

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from eqsat.rules.arithmetic import MODEST_FACTOR, require_regroupable
-from eqsat.rules.guards import constant, full_rank
+from eqsat.rules.guards import NOT_FINITE, constant, full_rank
 from eqsat.rules.language import require
 from lowering import ops
 from lowering.egraph.folding import EAGER_ELEMENTS, Deferred
@@ -109,7 +109,7 @@ def require_pointwise(conv: Term) -> None:
 
 
 def require_finite(x: Term) -> None:
-    require(x.range.finite, "an inf or a NaN in the data would come out otherwise")
+    require(x.range.finite, NOT_FINITE)
 
 
 def is_per_channel(x: Expr, rank: int) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from eqsat.rules.arithmetic import require_modest_factors, require_modest_shifts, require_regroupable
 from eqsat.rules.examples import Bounded, example
-from eqsat.rules.guards import as_float64, constant, equals
+from eqsat.rules.guards import NOT_FINITE, as_float64, constant, equals
 from eqsat.rules.language import present, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
@@ -121,5 +121,5 @@ def recognize_sigmoid(root: Term, y: Term, x: Term, one: Term) -> Expr:
 def factor_gated_sum(root: Term, x: Term, gate: Term) -> Expr:
     """`x + x * s` is `x * (1 + s)`, which goes through `x` once if `s` is small."""
     require_regroupable(root)
-    require(gate.range.low > 0 or x.range.finite, "an inf would no longer give NaN")
+    require(gate.range.low > 0 or x.range.finite, NOT_FINITE)
     return x * (gate + 1)

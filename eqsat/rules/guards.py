@@ -20,6 +20,8 @@ from lowering.ops.pooling import windows_reach_data
 from lowering.ops.reshapes import reshaped, transform_of
 from lowering.ops.resizing import copies_elements
 
+NOT_FINITE = "a value is not known to be finite"
+
 
 def constant(array: Array | Number, dtype: str) -> Expr:
     """A constant, rounded or wrapped into the dtype."""
@@ -48,6 +50,10 @@ def is_plus_zero(x: Term) -> bool:
 
 def is_minus_zero(number: Number) -> bool:
     return number == 0 and math.copysign(1, number) < 0
+
+
+def require_finite(*terms: Term) -> None:
+    require(all(x.range.finite for x in terms), NOT_FINITE)
 
 
 def lossless(x: Term, dtype: str) -> bool:

@@ -22,7 +22,7 @@ from lowering.ir.expr import CONST, VAR, Expr
 from lowering.ir.operator import Kind
 from lowering.ir.program import Function
 
-_RULE_REACH = 3  # operators from a rule's match to a value of the region that it helped to make
+_REACH = 3  # operators from a term of the e-graph to a value of the result that it is taken to belong to
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,13 +112,25 @@ class Difference:
             self._divide()
             self._price()
             self._explain(chosen.firings)
+        elif explored.saturation is not None:
+            self._terms = dict(explored.saturation.graph.term_of)
+            self._first = [{self.value(node): node for node in reversed(explored.function.nodes)}] * 2
 
     def value(self, node: Expr) -> EClass:
         return self._terms[node].eclass
 
     def in_result(self, node: Expr) -> Expr | None:
         """The node of the result that has the same value."""
-        return self._first[1].get(self.value(node)) if self._terms else node
+        return node if self.after is self.before else self._first[1].get(self.value(node))
+
+    def places_of(self, term: Term) -> list[Expr]:
+        """Where in the result a term of the e-graph belongs: at its value, or at those that are made of it."""
+        ring = [term]
+        for _ in range(_REACH):
+            if found := [self._first[1][x.eclass] for x in ring if x.eclass in self._first[1]]:
+                return found
+            ring = [user for x in ring for user in x.eclass.users(())[:2]]
+        return []
 
     def changed_near(self, nodes: Sequence[Expr]) -> list[Expr]:
         """The changed nodes of either side that are next to these unchanged ones, which are of one side."""
@@ -203,24 +215,18 @@ class Difference:
         twin = self.after.step_of.get(self._counterparts[step.nodes[-1]])
         return twin if twin and len(twin.nodes) == len(step.nodes) else None
 
-    def _explain(self, firings: Iterable[Union]) -> None:
-        """A rule may have matched a value that neither side has, and then counts for the region of one near it."""
+    def _explain(self, firings: Sequence[Union]) -> None:
+        """A firing on a value that neither side has counts for the region of a later one that rests on it."""
         home = {self.value(node): self.region_of[node] for node in self.changed}
-        inner = {value for value in home if any(value not in first for first in self._first)}
         gained = {r: Counter(x.op for x in r.after) - Counter(x.op for x in r.before) for r in self.regions}
-        for firing in firings:
-            owner, ring = home.get(firing.left.eclass), [firing.left, firing.right]
-            for _ in range(_RULE_REACH if owner is None else 0):
-                users = [user for term in ring for user in term.eclass.users(())[:2]]
-                ring = [x for term in ring for x in term.operands[:3] if not x.is_constant]
-                near = [x.eclass for x in ring if x.eclass in inner] + [x.eclass for x in users]
-                if owner := next(filter(None, map(home.get, near)), None):
-                    break
-                ring += users
-            if owner is not None:
-                owner.rules[firing.reason] += 1
-                if firing.right.op in gained[owner] and firing.left.op is not firing.right.op:
-                    owner.makers.add(firing.reason)
+        for left, right, rule, premises, _ in reversed(firings):
+            if (owner := home.get(left.eclass)) is not None:
+                owner.rules[rule] += 1
+                if any(x.id > left.id and x.op in gained[owner] for x in (right, *right.operands)):
+                    owner.makers.add(rule)
+                for x in (*left.operands, *right.operands, *(pair[0] for pair in premises)):
+                    for y in (x, *x.operands):
+                        home.setdefault(y.eclass, owner)
 
     def standing_for(self, node: Expr, restored: Collection[Region]) -> Expr:
         """The node that gives this one's value, if these regions are as the input has them and the others not."""

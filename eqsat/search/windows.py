@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from eqsat.search.regions import Difference, Region, Side
@@ -24,6 +24,7 @@ class Window:
     new: Function
     old: Function
     sources: Sequence[Expr]  # the result's node for each parameter of both
+    copies: Mapping[Expr, Expr]  # in `new`, of the result's nodes
 
 
 def around(nodes: Collection[Expr], side: Side) -> list[Expr]:
@@ -67,19 +68,20 @@ def cut(
         assert source is not None
         return params.setdefault(source, VAR(f"input{len(params)}", node.type))
 
-    def built(restored: Collection[Region]) -> Expr:
+    def built(restored: Collection[Region]) -> tuple[Expr, dict[Expr, Expr]]:
         # The input's last node of a value comes after those that did nothing to it.
         last = {
             difference.in_result(x): x for each in restored for x in each.before if x in difference.changed
         }
         roots = [last.get(x, x) for x in results]
         copies = difference.copied(roots, restored, given)
-        return ops.tuple_([copies[difference.standing_for(x, restored)] for x in roots])
+        return ops.tuple_([copies[difference.standing_for(x, restored)] for x in roots]), copies
 
-    new = built(())
-    old = built([region]) if region else new
+    new, copies = built(())
+    old = built([region])[0] if region else new
     inputs = tuple(params.values())
-    return Window(Function("main", inputs, new), Function("main", inputs, old), list(params))
+    own = {x: copies[twin] for x in nodes if (twin := difference.standing_for(x, ())) in copies}
+    return Window(Function("main", inputs, new), Function("main", inputs, old), list(params), own)
 
 
 def signature(*functions: Function) -> str:

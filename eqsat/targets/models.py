@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from eqsat.targets.inputs import bind_inputs
 from eqsat.targets.target import Compiled, Target
@@ -40,6 +40,14 @@ class Loader(Protocol):
         folder: Path | None = None,
     ) -> Loaded:
         """`folder` holds the external data of a model that is given as bytes."""
+
+
+class NodeTime(NamedTuple):
+    """A kernel that a runtime ran, by its own names."""
+
+    operator: str
+    name: str
+    ns: float
 
 
 def load_written(
@@ -84,6 +92,12 @@ class ModelTarget(Target):
     def optimized(self, program: Program) -> Optimized | None:
         """What the runtime makes of the program, if it tells."""
         return None
+
+    def node_times(
+        self, load_with: Callable[[Loader], Loaded], feed: Mapping[str, Any], runs: int
+    ) -> list[list[NodeTime]]:
+        """What the runtime's profiler says of each of some runs. `load_with` loads the model with a loader."""
+        raise NotImplementedError
 
     def version(self) -> str:
         """Of the runtime."""

@@ -54,7 +54,7 @@ def test_help_shows_each_option():
 
 
 def test_each_option_has_a_flag():
-    options = set(inspect.signature(eqsat.optimize).parameters) - {"program"}
+    options = set(inspect.signature(eqsat.optimize).parameters) - {"program", "check", "check_time", "inputs"}
     assert options <= {flag.keyword for flag in FLAGS}
 
 

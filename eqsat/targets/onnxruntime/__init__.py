@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from eqsat.cost.profile import Profile
 from eqsat.cost.protocol import CostModel
-from eqsat.targets.models import Loader, ModelTarget
+from eqsat.targets.models import Loaded, Loader, ModelTarget, NodeTime
 from eqsat.targets.onnxruntime.model import OnnxRuntimeModel
 from eqsat.targets.target import Calibration
 from lowering.formats.onnx import is_onnx
@@ -47,6 +48,13 @@ class OnnxRuntime(ModelTarget):
         from lowering.formats.onnx.writer import write_model
 
         return optimized(write_model(program), program.origin.options.custom_op_library)
+
+    def node_times(
+        self, load_with: Callable[[Loader], Loaded], feed: Mapping[str, Any], runs: int
+    ) -> list[list[NodeTime]]:
+        from eqsat.targets.onnxruntime.trace import node_times
+
+        return node_times(load_with, feed, runs)
 
     def version(self) -> str:
         import onnxruntime  # several distributions provide it

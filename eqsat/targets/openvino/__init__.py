@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
 from eqsat.cost.profile import Profile
 from eqsat.cost.protocol import CostModel
-from eqsat.targets.models import Loader, ModelTarget
+from eqsat.targets.models import Loaded, Loader, ModelTarget, NodeTime
 from eqsat.targets.openvino.model import OpenVinoModel
 from eqsat.targets.openvino.session import Session, import_openvino
 
@@ -23,3 +27,13 @@ class OpenVino(ModelTarget):
     def loader(self) -> Loader:
         self.expect_installed()
         return Session
+
+    def node_times(
+        self, load_with: Callable[[Loader], Loaded], feed: Mapping[str, Any], runs: int
+    ) -> list[list[NodeTime]]:
+        """Its counters are means over all runs so far."""
+        session = load_with(partial(Session, counting=True))
+        assert isinstance(session, Session)
+        for _ in range(runs):
+            session.run(feed)
+        return [session.counters()]

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from eqsat.targets.models import NodeTime
 from lowering.errors import EqsatError
 
 _NO_TELEMETRY = "OPENVINO_TELEMETRY_OPTOUT"
@@ -52,6 +53,7 @@ class Session:
         threads: int | None = None,
         library: str | Path | None = None,
         folder: Path | None = None,
+        counting: bool = False,
     ) -> None:
         core = import_openvino().Core()
         # By default it computes in bfloat16 where the processor can. Pinned threads of two models share a core.
@@ -59,6 +61,7 @@ class Session:
             "INFERENCE_PRECISION_HINT": "f32",
             "INFERENCE_NUM_THREADS": threads or 0,
             "ENABLE_CPU_PINNING": False,
+            "PERF_COUNT": counting,
         }
         # A model from a file may keep it mapped, and the file may be a temporary one.
         core.set_property({"ENABLE_MMAP": False})
@@ -75,6 +78,12 @@ class Session:
         with _reporting("run the model"):
             results = self._request.infer({name: x for name, x in inputs.items() if name in self._inputs})
             return [np.asarray(results[key]) for key in outputs or range(len(self._model.outputs))]
+
+    def counters(self) -> list[NodeTime]:
+        ran = (each for each in self._request.profiling_info if each.status.name == "EXECUTED")
+        return [
+            NodeTime(each.node_type, each.node_name, 1e9 * each.real_time.total_seconds()) for each in ran
+        ]
 
 
 def _with_its_data(serialized: bytes, folder: Path | None) -> bytes:

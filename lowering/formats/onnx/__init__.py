@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +27,7 @@ __all__ = [
     "save_onnx",
     "source_file",
     "to_model",
+    "unsized_inputs",
     "with_promises",
 ]
 
@@ -85,6 +86,17 @@ def save_onnx(program: Program, path: Path | str) -> None:
 
 def source_file(program: Program) -> Path | None:
     return program.origin.path if isinstance(program.origin, Origin) else None
+
+
+def unsized_inputs(program: Program, given: Collection[str] = ()) -> list[str]:
+    """Those with a size that is not fixed, and that neither a typical shape nor a `given` input has."""
+    shapes = {name: getattr(x.type, "shape", ()) for name, x in program.functions[0].inputs.items()}
+    known = {dim for name in (*program.origin.options.typical_shape, *given) for dim in shapes.get(name, ())}
+    return [
+        name
+        for name, shape in shapes.items()
+        if any(not isinstance(d, int) and d not in known for d in shape)
+    ]
 
 
 def node_counts(program: Program) -> tuple[int, int]:
