@@ -9,7 +9,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks import bandwidth, onnx_suite, optimizer, plots, tables, workloads
+from benchmarks import bandwidth, onnx_suite, optimizer, plots, prices, tables, workloads
 from benchmarks.onnx_models import MODELS
 from benchmarks.results import read_times
 from eqsat.bench import plans
@@ -27,7 +27,7 @@ from lowering.errors import EqsatError
 
 PROGRAM = "python -m benchmarks"
 SUITES = (*workloads.SUITES, "bandwidth", "optimizer")
-ONNX = "onnx"  # runs only if it is named, since it downloads its models
+ONNX, PRICES = "onnx", prices.SECTION  # these run only if they are named, since they download their models
 BAD_INPUT = 2
 _CLOCKS = {"wall": time.perf_counter_ns, "cpu": time.thread_time_ns}
 _CALIBRATION_EFFORT = 10  # in builds' worth of time
@@ -47,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE",
-        help=f"{', '.join(SUITES)} (default: all of these), {ONNX}, a folder or a file")  # fmt: skip
+        help=f"{', '.join(SUITES)} (default: all of these), {ONNX}, {PRICES}, a folder or a file")  # fmt: skip
     add("--size", choices=SIZES, help="only this size of the built-in workloads")
     add("--match", default="", metavar="TEXT", help="only workloads and programs with this in their name")
     add("-o", "--output", type=Path, default=Path("benchmarks/results"), metavar="FOLDER")
@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--clock", choices=_CLOCKS, default="wall", help="cpu leaves out the time given to other processes")
     add("--operators", type=_positive, nargs="+", default=optimizer.OPERATORS, metavar="N",
         help="optimizer suite: the sizes of the generated network")  # fmt: skip
-    add("--programs", type=Path, metavar="PATH", help="optimizer suite: also this file or folder")
+    add("--programs", type=Path, metavar="PATH", help="optimizer and prices: also this file or folder")
     add("--peers", choices=PEERS, nargs="*", default=PEERS, help="onnx suite: the other optimizers")
     add("--cost-model", metavar="NAME", help="onnx suite: eqsat's cost model")
     return parser
@@ -85,14 +85,15 @@ def _run(argv: list[str]) -> int:
     if arguments.clock == "cpu" and arguments.threads > 1:
         raise EqsatError("--clock cpu counts one thread's time, so it needs --threads 1")
     suites = list(dict.fromkeys(arguments.suites or SUITES))
-    found = named_workloads(suites, workloads.SUITES, also=(*SUITES, ONNX))
+    found = named_workloads(suites, workloads.SUITES, also=(*SUITES, ONNX, PRICES))
     sized = (each for each in found if each.size in (arguments.size or each.size, "file"))
     chosen = [each for each in sized if arguments.match in each.name]
     programs = named_programs([arguments.programs] if arguments.programs else [])
     cases = optimizer.cases(arguments.operators, programs) if "optimizer" in suites else {}
     cases = {name: build for name, build in cases.items() if arguments.match in name}
-    models = [each for name, each in MODELS.items() if ONNX in suites and arguments.match in name]
-    if not (chosen or cases or models or "bandwidth" in suites):
+    matching = [each for name, each in MODELS.items() if arguments.match in name]
+    models = matching if ONNX in suites else []
+    if not (chosen or cases or models or "bandwidth" in suites or PRICES in suites):
         raise EqsatError(f"no workload has {arguments.match!r} in its name")
     with files.os_errors("create", arguments.output):
         arguments.output.mkdir(parents=True, exist_ok=True)
@@ -111,8 +112,15 @@ def _run(argv: list[str]) -> int:
     for model in models:
         work = partial(onnx_suite.measured, model, arguments.peers, threads, bench.timer, options)
         attempt(model.name, ONNX, work)
-    charts = partial(plots.draw_optimizer, results, arguments.output / "optimizer.png")
-    print(recorder.write(tables.sections(results), charts), end="")
+    if PRICES in suites:
+        results[PRICES], timer = [], partial(bench.timer, seconds=_CALIBRATION_EFFORT * arguments.seconds)
+        attempt(PRICES, PRICES, lambda: prices.measured(prices.subjects(matching, programs), timer))
+
+    def charts() -> None:
+        plots.draw_optimizer(results, arguments.output / "optimizer.png")
+        prices.draw(results, arguments.output / "prices.png")
+
+    print(recorder.write([*tables.sections(results), *prices.sections(results)], charts), end="")
     return recorder.status
 
 

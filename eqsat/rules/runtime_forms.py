@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from eqsat.rules.arithmetic import require_regroupable
 from eqsat.rules.examples import Weights, example
+from eqsat.rules.gelu import GELU_PATTERNS, gelu_in, spelled_gelu
 from eqsat.rules.guards import constant, full_rank
 from eqsat.rules.language import require, rule
 from lowering import ops
@@ -101,6 +104,21 @@ def sum_at_higher_rank(root: Term, a: Term, b: Term) -> Expr:
     """A sum with one more axis is not fused into the layer norm after it, by a kernel slower than the two."""
     require(a.shape == root.shape, "the first operand is broadcast")
     return ops.squeeze(ops.expand_dims(a, 0) + b, 0)
+
+
+@rule(
+    *GELU_PATTERNS,
+    exact=False,
+    examples=[example(lambda x, form=form: spelled_gelu(x, form, 3), (4, 50)) for form in ("none", "tanh")],
+)
+def gelu_as_fused(root: Term, factor: Term, gate: Term, curve: Term, argument: Term) -> Expr:
+    """Where the opset has no Gelu, one kernel is made of it only in this grouping."""
+    x, form, scale = gelu_in(root, factor, gate, curve, argument)
+    if form == "none":
+        gelu = x * 0.5 * (ops.erf(x / math.sqrt(2)) + 1)
+    else:
+        gelu = x * 0.5 * (ops.tanh((x + x**3 * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+    return gelu if scale == 1 else gelu * constant(scale, root.dtype)
 
 
 @rule("multiply(x, x)", exact=False, examples=[example(lambda x: x * x, (3, 4))])

@@ -207,6 +207,10 @@ def is_skip_connection(bound: Bound) -> None:
     worthwhile(root.users(ops.layer_norm) or centered, "no layer norm reads it")
 
 
+def has_no_gelu(bound: Bound) -> None:
+    worthwhile(not bound["root"].producers(ops.gelu), "the opset has the operator")
+
+
 def is_averaged(bound: Bound) -> None:
     worthwhile(bound["root"].users(ops.mean), "it is in no norm")
 

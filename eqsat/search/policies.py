@@ -107,6 +107,7 @@ _RULES_BY_POLICY: dict[Policy, str] = {
     _spelling(hints.is_lone_scale_or_shift, 1): "scale_or_shift_as_depthwise",
     _spelling(hints.activates_a_sum): "activation_in_depthwise",
     _spelling(hints.is_skip_connection, 1): "sum_at_higher_rank",
+    _spelling(hints.has_no_gelu, 1): "gelu_as_fused",
     _spelling(hints.is_averaged, 1): "square_as_power",
     _spelling(hints.sums_long_runs): "sum_as_product",
     _spelling(hints.broadcasts_in_short_runs): "widen_constant",

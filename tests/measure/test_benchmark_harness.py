@@ -10,14 +10,16 @@ import pytest
 from cost_samples import fan_out, needs_plots, needs_tvm, onnx_model, saved
 
 import eqsat
-from benchmarks import bandwidth, harness, networks, onnx_suite, workloads
+from benchmarks import bandwidth, harness, networks, onnx_suite, prices, workloads
 from benchmarks import plots as own_plots
 from benchmarks import tables as own_tables
 from benchmarks.onnx_models import Input, Model
 from eqsat.bench import plans, plots, results, tables
 from eqsat.bench.workloads import workloads as named_workloads
 from eqsat.cost.machine import Machine
+from eqsat.measure.calibration import fitted
 from eqsat.measure.timing import Measurement, Timing, measure
+from eqsat.targets.onnxruntime import probes
 from lowering.ir.program import as_program
 from lowering.ir.types import byte_size
 
@@ -129,6 +131,20 @@ def cached_model(tmp_path, monkeypatch):
     onnx.save(onnx.parser.parse_model(text), tmp_path / "twice.onnx")
     monkeypatch.setenv("EQSAT_CACHE", str(tmp_path))
     monkeypatch.setattr(harness, "MODELS", {"twice": Model("twice", "", "", {"x": Input((64,), (3,))})})
+
+
+def test_prices_are_held_against_probes_and_models_that_the_fit_has_not_seen(
+    run, cached_model, monkeypatch, capsys
+):
+    monkeypatch.setattr(probes, "FAMILIES", {"resampling": probes.FAMILIES["resampling"]})
+    fitted_to = []
+    monkeypatch.setattr(prices, "fitted", lambda fit, times: fitted_to.append(times) or fitted(fit, times))
+    status, found = run("prices")
+    *kernels, model = found["prices"]
+    assert (status, model["name"], len(kernels)) == (0, "twice", len(fitted_to[0]["resampling"]))
+    assert [each["measured_ns"] for each in kernels] != fitted_to[0]["resampling"]
+    assert all(each["predicted_ns"] != each["default_ns"] for each in kernels)
+    assert f"| all kernels | {len(kernels)} |" in capsys.readouterr().out
 
 
 def test_the_onnx_suite_shows_size_effort_and_latency(run, cached_model, capsys):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from eqsat.targets.onnxruntime.matching import producers
 from eqsat.targets.onnxruntime.operators import number_in, shape_of
-from eqsat.targets.onnxruntime.steps import Blocking, Step, conv_blocking, is_per_channel
+from eqsat.targets.onnxruntime.steps import Blocking, Step, blocking_of, conv_blocking, is_per_channel
 from lowering import ops
 from lowering.egraph.snapshot import Node, Value
 from lowering.ir.operator import Trait
@@ -23,6 +23,10 @@ def conv_steps(node: Node, block: int) -> Iterator[Step]:
     yield from _summed(node, block)
     for x, parts in _activations(node):
         for producer in producers(x):
+            for norm in producers(producer.operands[0]) if producer.op is ops.field else ():
+                if node.op in _ACTIVATIONS and blocking_of(norm, block) is Blocking.FOLLOWS:
+                    # A blocked batch norm runs as a depthwise convolution.
+                    yield Step("Conv", (norm, producer, *parts), Blocking.FOLLOWS, norm, node)
             steps = list(_affine(producer, block, _MAX_FOLDED))
             steps += _summed(producer, block) if node.op in _AFTER_SUM else ()
             for step in steps:

@@ -129,6 +129,23 @@ def _biased_fast_gelu(match: Match) -> bool:
     return _is_row(match, "bias") and match("root").attrs["approximate"] == "tanh"
 
 
+def _fast_gelu_patterns(x: str) -> list[str]:
+    arguments = (
+        "multiply(add(x, multiply(power(x, three := const()), cubic := const())), slope := const())",
+        "multiply(add(multiply(multiply(x, cubic := const()), x), unit := const()), multiply(x, slope := const()))",
+    )
+    return [
+        f"multiply(multiply({x}, half := const()), add(tanh({each}), one := const()))" for each in arguments
+    ]
+
+
+@_fusion("FastGelu", *_fast_gelu_patterns("x"), *_fast_gelu_patterns("x := add(y, bias)"))
+def _spelled_fast_gelu(match: Match) -> bool:
+    inner = {"three": 3} if "three" in match.values else {"unit": 1}
+    numbers = _are(match, half=0.5, one=1, cubic=0.044715, slope=math.sqrt(2 / math.pi), **inner)
+    return numbers and ("bias" not in match.values or _is_row(match, "bias"))
+
+
 def _normalized(y: str) -> list[str]:
     """The runtime makes a division of a product with a reciprocal, and lets a norm's dtype differ inside."""
     spread = "add(spread := mean(power(y, two := const())), epsilon := const())"
@@ -153,8 +170,11 @@ def _spelled_norm(match: Match) -> bool:
     last = (len(shape_of(match.values["root"])) - 1,)
     means = (match(name) for name in ("spread", "center") if name in match.values)
     vectors = (name for name in ("gamma", "beta") if name in match.values)
+    data = match.values["x" if "center" in match.values else "y"]
     return (
-        _are(match, two=2)
+        # The runtime first pushes a transpose through the parts, which then work along another axis.
+        not any(node.op is ops.transpose and node.is_input and data.uses == 2 for node in producers(data))
+        and _are(match, two=2)
         and (epsilon := number_in(match.values["epsilon"])) is not None
         and epsilon == float(np.float32(epsilon))  # it becomes an attribute
         and ("one" not in match.values or _are(match, one=1))

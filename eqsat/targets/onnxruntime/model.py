@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from itertools import groupby
@@ -16,7 +15,7 @@ from lowering.deadline import Deadline
 from lowering.egraph.snapshot import Node, Snapshot, Value
 from lowering.ir.operator import Kind
 
-DOUBT = 0.03  # about the error in the ratio of two kernels' prices
+_DOUBT = 0.03  # about the error in the ratio of two kernels' prices
 _DISTRUST = 1.0  # a margin at which only a kernel that halves the time is taken
 _TOLERATED_LOSS = 0.005
 
@@ -27,21 +26,10 @@ class OnnxRuntimeModel(Runtime):
     name = "onnxruntime"
     knows_threads = True
 
-    def __init__(
-        self,
-        profile_section: Mapping[str, Any] | None = None,
-        threads: int | None = 1,
-        *,
-        doubt: float = DOUBT,
-    ) -> None:
-        self._outlook, self.doubt = Outlook.of(profile_section, threads), doubt
+    def __init__(self, profile_section: Mapping[str, Any] | None = None, threads: int | None = 1) -> None:
+        self._outlook, self._doubt = Outlook.of(profile_section, threads), _DOUBT
         self._prediction = Prediction(self._outlook.cases[0].rates)
         self._has_lost = False
-
-    def with_doubt(self, doubt: float) -> OnnxRuntimeModel:
-        other = copy(self)
-        other.doubt = doubt
-        return other
 
     def cost(self, kernel: Kernel) -> float:
         """Of a kernel in a fixed program, where the nodes before it decide its layout."""
@@ -52,22 +40,18 @@ class OnnxRuntimeModel(Runtime):
             # A plan has no kernel around a tuple's field, so such a step is listed in pieces.
             yield from (list(parts) for _, parts in groupby(step.parts, lambda part: part.kind is Kind.FREE))
 
-    def fused_kernels(self, snapshot: Snapshot) -> Counter[str]:
-        """How many of each kernel, by ONNX Runtime's name, it will make of several nodes of a fixed program."""
-        steps = self._prediction.steps(snapshot)
-        return Counter(step.kernel for step in steps if step.kernel and len(step.parts) > 1)
-
     def search(self, snapshot: Snapshot, extractor: Extractor, deadline: Deadline) -> Mapping[Value, Node]:
         """The layouts are chosen by the same extraction."""
-        placement = Placement(snapshot, self._outlook, self.doubt, deadline)
+        placement = Placement(snapshot, self._outlook, self._doubt, deadline)
         return placement.selection(extractor(placement.snapshot, placement, placement.kernels))
 
     def warier(self, before: Sequence[Kernel], after: Sequence[Kernel]) -> OnnxRuntimeModel | None:
         """First the cases in which the result loses count for more. If it still does, new kernels are distrusted."""
-        if self.doubt >= _DISTRUST or not (lost := self._lost_cases(before, after)):
+        if self._doubt >= _DISTRUST or not (lost := self._lost_cases(before, after)):
             return None
-        other = self.with_doubt(_DISTRUST if self._has_lost else self.doubt)
+        other = copy(self)
         other._outlook, other._has_lost = self._outlook.stressing(lost), True
+        other._doubt = _DISTRUST if self._has_lost else self._doubt
         return other
 
     def _lost_cases(self, before: Sequence[Kernel], after: Sequence[Kernel]) -> list[Case]:

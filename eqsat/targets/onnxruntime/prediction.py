@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from eqsat.targets.onnxruntime.fusions import steps_ending_in
+from eqsat.targets.onnxruntime.operators import name_of
 from eqsat.targets.onnxruntime.prices import reorder_work, step_work
 from eqsat.targets.onnxruntime.prices.work import Term, times
 from eqsat.targets.onnxruntime.rates import Rates
 from eqsat.targets.onnxruntime.steps import FROM_CHANNELS_LAST, TO_CHANNELS_LAST, Blocking, Step, is_transpose
 from lowering.egraph.snapshot import Node, Snapshot, Value
+from lowering.ir.operator import Kind
 
 
 class Prediction:
@@ -33,6 +35,15 @@ class Prediction:
                 needed.update(x for part in steps[-1].parts for x in part.operands)
                 needed.difference_update(part.value for part in steps[-1].parts)
         return steps[::-1]
+
+    def kernels(self, snapshot: Snapshot) -> Counter[str]:
+        """How many there are of each: a fusion or a reorder by the runtime's name, a lone node by its own."""
+        steps = [step for step in self.steps(snapshot) if not step.output.is_fixed]
+        reordered = {x for step in steps for x in self.reorders(step)} | (self.blocked & {snapshot.root})
+        found = Counter(
+            step.kernel or name_of(step.parts[0]) for step in steps if step.parts[0].kind is not Kind.FREE
+        )
+        return found + Counter("ReorderOutput" if x in self.blocked else "ReorderInput" for x in reordered)
 
     def time(self, nodes: Sequence[Node]) -> float:
         self._settle(nodes[-1].value)
@@ -109,7 +120,10 @@ class Prediction:
             return True
         readers = _readers(step)
         private = all(part.value.uses == readers[part.value] for part in step.parts[:-1])
-        if not private or (step.summand is not None and step.summand not in self.blocked):
+        follows = step.kernel == "Conv" and step.blocking is Blocking.FOLLOWS
+        if not private or not self.blocked.issuperset(
+            step.inputs if follows else filter(None, [step.summand])
+        ):
             return False
         parts = set(step.parts)  # what has been fused is not taken apart again
         return all(parts.issuperset(self._steps[part.value].parts) for part in step.parts[:-1])

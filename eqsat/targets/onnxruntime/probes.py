@@ -168,7 +168,7 @@ def _resampling(rng: random.Random) -> Probes:
         ):
             side = _size(rng, 50, 100)
             attrs = f"kernel_shape={[window] * 2}, strides={[stride] * 2}"
-            yield probe(f"y = {op}<{attrs}>(x)", 1 + (stride == 1), 17 + stride, x=(1, channels, side, side))
+            yield probe(f"y = {op}<{attrs}>(x)", 1 + (stride == 1), 19, x=(1, channels, side, side))
 
 
 def _matrices(rng: random.Random, rows: tuple[int, int], columns: tuple[int, int]) -> tuple[int, int, int]:

@@ -89,7 +89,7 @@ def _scaled(node: Node) -> Value | None:
 
 def _readings(x: Value, flipped_only: bool, so_far: _Reading = _Reading()) -> list[_Reading]:  # noqa: B008
     found = [so_far]
-    for node in producers(x):
+    for node in () if x.is_fixed else producers(x):  # the runtime folds what leads to a constant
         parts = (node, *so_far.parts)
         if not so_far.scales and not flipped_only and (inner := _scaled(node)) is not None:
             found += _readings(inner, False, _Reading(parts, so_far.flips, scales=True))

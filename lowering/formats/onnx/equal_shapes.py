@@ -2,7 +2,6 @@
 
 It fuses a sum into a convolution, and keeps a product in the blocked layout, only if it sees that the operands'
 shapes are equal. Its own inference loses a symbolic size at a dilation or at any operator that is not blocked.
-It fuses a spelled-out norm only if it knows the data's rank, which it loses at a Reshape to a computed shape.
 It also gives a tensor the memory of an earlier one whose sizes have the same names, and fails if that is too small.
 """
 
@@ -42,9 +41,7 @@ def _declared(program: Program, main: Function) -> Iterator[Expr]:
     if isinstance(origin, Origin) and origin.options.independent_dims and not origin.as_written:
         computed = (x for f in program.functions for x in f.nodes if x.op not in (VAR, CONST))
         yield from (x for x in computed if isinstance(x.type, TensorType) and not dims.is_static(x.shape))
-        return
-    yield from (node.operands[0] for node in main.nodes if _averages_rows(node))
-    if any(node.op is ops.conv2d for node in main.nodes):
+    elif any(node.op is ops.conv2d for node in main.nodes):
         yield from (x for node in main.nodes if _joins_images(node) for x in node.operands)
 
 
@@ -53,9 +50,3 @@ def _joins_images(node: Expr) -> bool:
         return False
     dynamic = node.rank == 4 and node.dtype == "float32" and not dims.is_static(node.shape)
     return dynamic and all(x.type == node.type for x in node.operands)
-
-
-def _averages_rows(node: Expr) -> bool:
-    if node.op is not ops.mean or dims.is_static(node.shape) or node.operands[0].op is VAR:
-        return False
-    return bool(node.attrs["keepdims"] and node.attrs["axis"] == (node.rank - 1,))

@@ -16,6 +16,8 @@ NUMBERS = {
     "six": 6,
     "root": math.sqrt(2),
     "eps": 1e-5,
+    "cubic": 0.044715,
+    "slope": math.sqrt(2 / math.pi),
 }
 WEIGHTS = {
     "w": (32, 32, 1, 1), "v": (32, 32, 1, 1), "w3": (32, 32, 3, 3), "depthwise": (32, 1, 3, 3),
@@ -57,6 +59,7 @@ def quantized(body):
 
 HARD_SWISH = "a = Add(c, three) r = Clip(a, zero, six) p = Mul(c, r) h = Div(p, six)"
 GELU = "d = Div(c, root) e = Erf(d) a = Add(e, one) p = Mul(c, a) y = Mul(p, half)"
+TANH_GELU = "p = Pow(c, three) q = Mul(p, cubic) s = Add(c, q) u = Mul(s, slope) t = Tanh(u) a = Add(t, one)"
 GRAPHS = {
     "conv and relu": (IMAGE, "c = Conv(x, w, b) y = Relu(c)"),
     "affine, clip": (IMAGE, "c = Conv(x, w) s = Mul(c, channel) t = Add(s, channel) y = Clip(t, zero, six)"),
@@ -85,14 +88,14 @@ GRAPHS = {
     "gelu before a product": (SEQUENCES, f"c = Neg(x) {GELU.replace('y =', 'h =')} y = MatMul(h, m)"),
     "gelu after a dynamic layer": (SEQUENCES, f"t = MatMul(x, m) c = Add(t, b) {GELU}"),
     "gelu after a fixed layer": (TOKENS, f"t = MatMul(x, m) c = Add(t, b) {GELU}"),
+    "tanh gelu": (TOKENS, f"c = Add(x, b) {TANH_GELU} f = Mul(c, half) h = Mul(f, a) y = MatMul(h, m)"),
+    "tanh gelu, halved last": (TOKENS, f"c = Neg(x) {TANH_GELU} f = Mul(c, a) h = Mul(f, half) y = Neg(h)"),
+    "blocked batch norm": (IMAGE, "c = Conv(x, w) r = Relu(c) n = BatchNormalization(r, g, b, b, g) y = Relu(n)"),
     "layer norm": (TOKENS, layer_norm()),
     "layer norm of doubles": (TOKENS, layer_norm(), 17, "double"),
     "layer norm with a product": (TOKENS, layer_norm(square="Mul(d, d)")),
     "layer norm without a shift": (TOKENS, layer_norm(last="y = Mul(n, g)")),
     "layer norm with a wide scale": (TOKENS, layer_norm(last="p = Mul(n, row) y = Add(p, row)")),
-    "layer norm after a computed shape": (
-        SEQUENCES, "z = Shape(x) f = Flatten<axis=2>(x) t = Neg(f) u = Reshape(t, z) " + layer_norm("u"), 13
-    ),
     "rms norm": (TOKENS, rms_norm()),
     "rms norm by a reciprocal": (TOKENS, rms_norm(quotient="i = Reciprocal(r) n = Mul(x, i)")),
     "rms norm by a number": (TOKENS, rms_norm(last="y = Mul(n, half)")),

@@ -1,6 +1,7 @@
 """The onnxruntime cost model against the graphs that ONNX Runtime saves, and the choices that it makes."""
 
 import json
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -17,7 +18,6 @@ from eqsat.targets.onnxruntime.prediction import Prediction
 from eqsat.targets.onnxruntime.rates import Rates
 from lowering.egraph.snapshot import Viewpoint, snapshot_of_function
 from lowering.formats.onnx import read_onnx, to_model
-from lowering.ir.operator import Kind
 
 
 @pytest.fixture(scope="module")
@@ -28,19 +28,14 @@ def block():
 @pytest.mark.parametrize("name", GRAPHS)
 def test_predicted_kernels_are_those_that_onnx_runtime_saves(name, block):
     program = read_onnx(model_of(*GRAPHS[name]))
-    prediction, snapshot = (
-        Prediction(Rates.of(None, block=block)),
-        snapshot_of_function(program.function(), Viewpoint()),
-    )
-    steps = [s for s in prediction.steps(snapshot) if any(part.kind is not Kind.FREE for part in s.parts)]
-    reordered = {x for step in steps for x in prediction.reorders(step)}
-    reordered |= prediction.blocked & {snapshot.root}
-    saved = op_types(saved_graph(to_model(program)))
-    reorders = sum(each.startswith("Reorder") for each in saved)
+    snapshot = snapshot_of_function(program.function(), Viewpoint())
+    predicted = Prediction(Rates.of(None, block=block)).kernels(snapshot)
+    saved = Counter(op_types(saved_graph(to_model(program))))
     # The runtime puts reshapes around a Gemm, and transposes around a run of quantized convolutions.
-    added = saved.count("Reshape") * ("Gemm" in saved) + saved.count("Transpose") * ("QLinearConv" in saved)
-    assert (len(steps), len(reordered)) == (len(saved) - reorders - added, reorders), saved
-    assert {step.kernel for step in steps if step.kernel not in (None, "Conv")} <= set(saved)
+    added = saved["Reshape"] * bool(saved["Gemm"]) + saved["Transpose"] * bool(saved["QLinearConv"])
+    saved["Conv"] += saved.pop("FusedConv", 0)
+    assert predicted.total() == saved.total() - added, saved
+    assert all(saved[kernel] == count for kernel, count in predicted.items() if kernel[0].isupper()), saved
 
 
 def test_a_batch_norm_that_the_runtime_folds_is_no_gain():
@@ -114,6 +109,19 @@ def test_an_rms_norm_ends_up_fused_although_its_scale_could_fold(spelling):
         "SimplifiedLayerNormalization",
         "MatMul",
     ]
+
+
+@pytest.mark.parametrize(
+    ("body", "kernel"),
+    [
+        (GRAPHS["tanh gelu, halved last"][1], "FastGelu"),
+        ("c = Neg(x) d = Div(c, root) e = Erf(d) a = Add(e, one) f = Mul(a, half) y = Mul(c, f)", "Gelu"),
+    ],
+)
+def test_a_gelu_is_respelled_until_it_fuses(body, kernel):
+    model = model_of(SEQUENCES, body)
+    assert kernel not in op_types(saved_graph(model))
+    assert kernel in op_types(saved_graph(eqsat.optimize(model).to_onnx()))
 
 
 def test_a_sum_is_kept_out_of_the_layer_norm_after_it():

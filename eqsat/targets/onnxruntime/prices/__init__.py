@@ -13,7 +13,7 @@ from eqsat.targets.onnxruntime.prices import (
     reductions,
 )
 from eqsat.targets.onnxruntime.prices.work import PRICES, Term, Terms, padded, shares, traffic
-from eqsat.targets.onnxruntime.steps import Blocking, Step
+from eqsat.targets.onnxruntime.steps import Step
 from lowering import ops
 from lowering.egraph.snapshot import Node, Value
 from lowering.ir.operator import Kind, Trait
@@ -86,12 +86,12 @@ def _layer_work(step: Step, anchor: Node, block: int | None) -> Terms:
         yield from quantized.product(anchor)
     elif step.kernel == "MatMulNBits":
         yield from quantized.narrow_product(products.product_of(anchor))
-    elif block and step.blocking is not Blocking.NEVER:
+    elif block and step.data is not None:
         yield from convolutions.blocked_conv(anchor, block)
         yield from traffic(step.summand.bytes if step.summand else 0, step.output.bytes, pieces)
     else:
         yield from _node_work(anchor, None)
-        yield Term("bias", size if len(step.parts) > 1 else 0, pieces)
-    if step.activation is not None and (step.activation.op is not ops.relu or not convolves):
+        yield Term("bias", size if len(step.parts) > 1 and convolves else 0, pieces)
+    if step.activation is not None and (step.activation.op is not ops.relu or step.kernel != "Conv"):
         curved = step.activation.op in (ops.sigmoid, ops.tanh)
         yield Term("curve" if curved else "activation", size, pieces)

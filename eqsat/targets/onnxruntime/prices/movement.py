@@ -68,7 +68,7 @@ def _slice(node: Node) -> Terms:
     if "axis" in node.attrs:
         stepped = [node.attrs["axis"]]
     if len(shape) - 1 in stepped:
-        yield Term("pick", node.value.elements)
+        yield Term("slice_step", node.value.elements)
         return (yield from _copied(node.value, "slice_run", shape[-1]))
     rest = max(stepped, default=-1) + 1
     yield from _copied(node.value, "slice_run", _run(shape[rest:], source[rest:]))

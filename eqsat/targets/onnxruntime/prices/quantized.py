@@ -17,7 +17,8 @@ def _multiplied(product: Product) -> Terms:
     yield Term("matrix", count, pieces)
     yield Term("integer_product", count * rows * padded(depth, 4) * padded(columns, 8), pieces)
     yield Term("integer_result", count * rows * columns, pieces)
-    yield Term("integer_window", count * depth * (rows + (0 if packed else columns)), pieces)
+    yield Term("integer_window", count * depth * rows, pieces)
+    yield Term("integer_pack", 0 if packed else count * depth * columns, pieces)
 
 
 def _has_weights(node: Node, position: int) -> bool:
@@ -69,7 +70,7 @@ def _conv_to_integers(conv: Node) -> Terms:
     windows = windows_of(conv)
     yield from _multiplied(windows)
     if math.prod(shape_of(conv.operands[1])[2:]) > 1:
-        yield Term("integer_window", windows.matrices * windows.depth * windows.columns)
+        yield Term("integer_pack", windows.matrices * windows.depth * windows.columns)
     yield from traffic(conv.value.bytes, conv.value.bytes)
 
 
