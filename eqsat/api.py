@@ -215,7 +215,7 @@ def optimize_program(run: Run) -> Result:
         from eqsat.measure.choice import measured_result  # imports the ONNX libraries
 
         return measured_result(model, explored, run)
-    return result_of(model, explored, pipeline.choose_all(explored, model, run), run)
+    return result_of(model, explored, pipeline.choose_all(explored, model, run), run, tries_promises=True)
 
 
 @taking_one_and(Keywords)

@@ -16,6 +16,7 @@ _STEP_NS = {
     "divide": 0.15,
     "exp": 0.65,
     "tanh": 0.8,
+    "gather": 1.2,
     "accumulate": 0.14,
     "multiply_add": 0.04,
 }
@@ -25,7 +26,7 @@ _OPERATOR_NS = {
     "erf": 1.2,
     "nn.gelu": 1.5,
     "nn.softmax": 2.6,
-    "nn.layer_norm": 1.2,
+    "nn.layer_norm": 0.7,
     "nn.rms_norm": 0.8,
 }
 _DIVISORS = ("memory_bytes_per_ns", "cache_bytes_per_ns")

@@ -75,6 +75,10 @@ class CostModel:
         """For a model whose price is no sum over kernels: its best node for each value, without a cycle."""
         return None
 
+    def for_search(self, snapshot: Snapshot) -> CostModel:
+        """The prices by which to choose, which may add a margin for the model's own error."""
+        return self
+
     def total(self, kernels: Sequence[Kernel]) -> float:
         """The price of a whole program. A model that gives `select` says here what that minimises."""
         if not self.knows_fusion:

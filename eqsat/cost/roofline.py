@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from eqsat.cost.machine import Machine
 from eqsat.cost.protocol import CostModel, Kernel
-from lowering.egraph.snapshot import Node, Value
+from lowering import ops
+from lowering.egraph.snapshot import Node, Snapshot, Value
 from lowering.ir import dtypes
 from lowering.ir.dims import fixed
 from lowering.ir.operator import Kind
@@ -15,6 +17,7 @@ from lowering.ir.types import TensorType
 
 # A vector holds more narrow elements than wide ones. 16-bit floats are widened and rounded at every step.
 _SIMPLE_STEPS = {dtype: dtypes.width(dtype) / 4 for dtype in dtypes.DTYPES} | {"float16": 2, "bfloat16": 2}
+_ERROR = 0.35  # at the median, for tensors in the cache
 _SHORT_AXIS = 16  # the processor prefetches about this many streams at once
 
 
@@ -53,6 +56,10 @@ class Roofline(CostModel):
         longer, shorter = (memory, compute) if memory > compute else (compute, memory)
         return self.machine.launch_ns + longer + self.machine.exposed * shorter
 
+    def for_search(self, snapshot: Snapshot) -> CostModel:
+        norms = {node for node in snapshot.node_of.values() if node.op is ops.layer_norm}
+        return _Favouring(self, norms) if norms else self
+
     def times(self, kernel: Kernel) -> tuple[float, float]:
         """Memory time and compute time. An inlined producer runs once for each element of its consumer."""
         known, moves, output = self._rates, self._moves, kernel.output
@@ -76,6 +83,8 @@ class Roofline(CostModel):
         machine, elements, work = self.machine, max(node.value.elements, 1), dict(node.work)
         types = [x.type for x in (node.value, *node.operands[:1]) if isinstance(x.type, TensorType)]
         passes = work.pop("shuffle", 0)
+        if _gathers_elements(node):
+            work["gather"] = 1
         if passes:
             passes *= machine.short_shuffle_passes if any(map(_ends_short, types)) else machine.shuffle_passes
         if "simple" in work:
@@ -87,6 +96,24 @@ class Roofline(CostModel):
         shares = tuple((x, x.elements / elements if proportional else 1.0) for x in node.operands)
         compute = machine.operator_ns.get(node.name, compute)
         return _Rates(compute, passes, shares, elements if reduces else math.inf)
+
+
+class _Favouring(CostModel):
+    """The input's whole norms give way to their parts only for a gain beyond the model's error."""
+
+    def __init__(self, model: Roofline, norms: Collection[Node]) -> None:
+        self._model, self._norms = model, norms
+
+    def cost(self, kernel: Kernel) -> float:
+        return self._model.cost(kernel) / (1 + _ERROR * (kernel.nodes[-1] in self._norms))
+
+    def fuse(self, node: Node, operands: Sequence[Hashable | None]) -> Hashable | None:
+        return self._model.fuse(node, operands)
+
+
+def _gathers_elements(node: Node) -> bool:
+    """Whether each element of the result has an index of its own, so that vectors are filled lane by lane."""
+    return node.op is ops.take and node.value.elements == node.operands[1].elements
 
 
 def _ends_short(type: TensorType) -> bool:

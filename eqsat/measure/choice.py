@@ -60,7 +60,7 @@ def measured_result(model: CostModel, explored: Mapping[str, Explored], run: Run
     shapes = {name: tuple(np.shape(value)) for name, value in feed.items()}
     faster = times.is_faster(name, ORIGINAL)
     measured = Measured(run.options.threads or 1, name, faster, times.noise, tuple(latencies), counts, shapes)
-    result = result_of(model, explored, choices[name], run)
+    result = result_of(model, explored, choices[name], run, tries_promises=True)
     return replace(result, report=replace(result.report, measured=measured))
 
 

@@ -49,6 +49,8 @@ def result_of(
     explored: Mapping[str, Explored],
     chosen: Mapping[str, Chosen],
     run: Run,
+    *,
+    tries_promises: bool = False,
 ) -> Result:
     program = run.program
     with run.phase("report"):
@@ -62,7 +64,8 @@ def result_of(
                 name: Difference(explored[name], each, model, run) for name, each in chosen.items()
             }
             report = replace(report, answer=answer_of(list(differences.values()), result, run))
-    if report.answer and model.name == report.target and (main := program.functions[0].name) in chosen:
+    main = program.functions[0].name
+    if tries_promises and report.answer and model.name == report.target and main in chosen:
         from eqsat.search.what_if import promised_gains  # imports the ONNX libraries
 
         with run.phase("try promises"):

@@ -12,7 +12,7 @@ from eqsat.cost.traffic import Traffic
 from eqsat.extract import Extraction, extract
 from eqsat.extract.build import Built, build
 from eqsat.extract.grouping import as_planned, grouped, ungrouped
-from eqsat.extract.plan import Candidate, improves, in_order, single, total
+from eqsat.extract.plan import Candidate, improves, in_order, price, single, total
 from eqsat.extract.refusal import refusal
 from eqsat.search import growth
 from eqsat.search.run import Run
@@ -163,7 +163,9 @@ def cheapest(
             selected = model.search(snapshot, extractor, run.deadline)
         else:
             bodies = ([snapshot.node_of.get(node.expr) for node in each.body.values()] for each in known)
-            extractor(snapshot, model, [nodes for body in bodies if (nodes := list(filter(None, body)))])
+            prices = model.for_search(snapshot)
+            extractor(snapshot, prices, [nodes for body in bodies if (nodes := list(filter(None, body)))])
+            found[-1] = found[-1] if prices is model else _repriced(found[-1], model)
     if (kernels := found[-1].kernels) is None:
         return None
     with run.phase("build"):
@@ -185,6 +187,15 @@ def cheapest(
         timed_out=found[-1].timed_out,
         is_sum=found[-1].is_sum,
     )
+
+
+def _repriced(found: Extraction, model: CostModel) -> Extraction:
+    """Without the search's margins. The bound keeps its distance."""
+    if found.kernels is None:
+        return found
+    kernels = [replace(k, cost=price(model, k.body, k.inputs)) if k.is_kernel else k for k in found.kernels]
+    bound = None if found.bound is None else found.bound + total(kernels)[0] - total(found.kernels)[0]
+    return replace(found, kernels=kernels, bound=bound)
 
 
 def _best(

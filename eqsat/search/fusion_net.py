@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from lowering.formats.onnx.optimized import Fusion
 
 _MOST_SAVED = 0.9  # of the time of the nodes that a fusion takes in
-_ASKING = 20  # asking twice takes up to about this many times as long as preparing the functions
+_ASKING_SECONDS = 5e-4  # for each node
 
 
 def keeping_fusions(
@@ -33,10 +33,8 @@ def keeping_fusions(
     target = run.target
     if not isinstance(target, ModelTarget) or model.name != target.model_name:
         return chosen
-    if (
-        not any(each.rules for each in chosen.values())
-        or run.deadline.left < _ASKING * run.seconds["prepare"]
-    ):
+    nodes = sum(len(each.function.nodes) for each in explored.values())
+    if not any(each.rules for each in chosen.values()) or run.deadline.left < _ASKING_SECONDS * nodes:
         return chosen
     try:
         with run.phase("ask the runtime"):

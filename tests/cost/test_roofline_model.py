@@ -45,7 +45,7 @@ def test_a_kernel_costs_its_launch_and_about_the_longer_of_two_times():
 
 
 def test_every_unit_of_work_has_a_rate():
-    assert {*PLAIN.step_ns, "shuffle"} == set(WORK_UNITS)
+    assert {*PLAIN.step_ns, "shuffle"} == {*WORK_UNITS, "gather"}
 
 
 def test_a_small_tensor_moves_at_the_speed_of_the_cache():
@@ -156,3 +156,25 @@ def test_calibrate_refuses_before_it_measures(tmp_path, capsys):
     assert status_of("calibrate", "--cost-model", "traffic", "-o", tmp_path / "p.json") == 2
     assert "nothing to measure for 'traffic'" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("rows", [16, 256, 8000])
+def test_a_lone_layer_norm_stays_whole(rows):
+    x, vector = eqsat.var("x", (rows, 768)), eqsat.var("v", (768,))
+    report = eqsat.optimize(ops.layer_norm(x, vector, vector)).report
+    assert report.after.operator_counts == {"nn.layer_norm": 1}
+    assert report.after.cost == pytest.approx(report.before.cost) and report.gap < 1e-6
+
+
+def test_a_layer_norm_is_spelled_out_where_its_parts_save_a_pass():
+    x, vector = ops.cast(eqsat.var("x", (8000, 768), "uint8"), "float32"), eqsat.var("v", (768,))
+    report = eqsat.optimize(ops.relu(ops.layer_norm(x, vector, vector))).report
+    assert "nn.layer_norm" not in report.after.operator_counts
+
+
+@pytest.mark.parametrize("rows", [256, 24_000])
+def test_a_table_replaces_a_chain_of_functions_but_not_one(rows):
+    x = ops.cast(eqsat.var("x", (rows, 1000), "uint8"), "float32")
+    single, chain = [ops.exp(x * -0.03), ops.log(x + 1)], ops.erf(ops.log(ops.tanh(x * 0.01) + 1))
+    assert "take" not in eqsat.optimize(single).report.after.operator_counts
+    assert "take" in eqsat.optimize(chain).report.after.operator_counts

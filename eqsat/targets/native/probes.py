@@ -45,6 +45,7 @@ def probes() -> dict[str, list[Expr]]:
     narrow, wide = (var("x", large.shape, dtype) for dtype in ("int8", "int32"))
     vector, image = var("g", (_COLUMNS,)), var("x", (1, 32, 56, 56))
     weights, filters = (const(np.ones(shape, np.float32)) for shape in ((64, _COLUMNS), (32, 32, 3, 3)))
+    table = const(np.arange(256, dtype=np.float32))
     return {
         "launch_ns": [_in_turn(var("x", (16,)), _LAUNCHES)],
         "memory_bytes_per_ns": [
@@ -57,6 +58,7 @@ def probes() -> dict[str, list[Expr]]:
         "step_ns/divide": [_repeated(small, 4, lambda y: 3 / y)],
         "step_ns/exp": [ops.exp(small), ops.sigmoid(small)],
         "step_ns/tanh": [ops.tanh(small)],
+        "step_ns/gather": [ops.take(table, ops.cast(var("x", small.shape, "uint8"), "int32"), 0, mode="fast")],
         "shuffle_passes": [ops.transpose(large), ops.transpose(narrow), ops.transpose(small)],
         "short_shuffle_passes": [
             ops.transpose(ops.reshape(large, shape), (0, 2, 1))
