@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from eqsat.extract.plan import Candidate
 from lowering.egraph.folding import materialized
 from lowering.egraph.snapshot import Snapshot, Value
-from lowering.ir.expr import VAR, Expr
+from lowering.ir.expr import CONST, VAR, Expr
 from lowering.ir.program import Function
+from lowering.ir.types import byte_size
+
+_MOST_HELD_BYTES = 256 << 20  # of weights; a larger function computes each new one only to write it
 
 
 @dataclass(frozen=True)
@@ -27,13 +31,14 @@ def build(original: Function, snapshot: Snapshot, kernels: Sequence[Candidate]) 
     origin: dict[Expr, Expr] = {}
     made: defaultdict[Value, list[Expr]] = defaultdict(list)
 
+    weights = sum(byte_size(node.type) for node in original.nodes if node.op is CONST)
+    kept = partial(materialized, on_demand=weights > _MOST_HELD_BYTES)
+
     def read(value: Value) -> Expr:
         if value not in stored:
             source = value.source
             assert source is not None
-            stored[value] = (
-                original.inputs[source.attrs["name"]] if source.op is VAR else materialized(source)
-            )
+            stored[value] = original.inputs[source.attrs["name"]] if source.op is VAR else kept(source)
             origin[stored[value]] = source
             made[value].append(stored[value])
         return stored[value]

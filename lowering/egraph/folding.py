@@ -40,6 +40,11 @@ class Deferred(Constant):
             return min(x.smallest for x in self.operands[op.data_operands])
         return Constant.of(self.array()).smallest
 
+    @cached_property
+    def computed(self) -> Constant:
+        """Kept, since a search builds several programs that have it."""
+        return Constant.of(self.array())
+
     def __hash__(self) -> int:
         return hash(self._key)
 
@@ -79,7 +84,7 @@ def _one_move(first: Expr, second: Expr) -> Expr | None:
     return None
 
 
-def materialized(node: Expr) -> Expr:
+def materialized(node: Expr, *, on_demand: bool = False) -> Expr:
     """A constant node that a program can keep."""
     value = node.attrs["value"]
-    return CONST(Constant.of(value.array()) if isinstance(value, Deferred) else value)
+    return CONST(value.computed if isinstance(value, Deferred) and not on_demand else value)

@@ -5,6 +5,7 @@ import onnx
 import pytest
 from onnx_helpers import optimized_program, parsed, run
 
+import eqsat
 from eqsat.check import compare_programs
 from lowering.errors import EqsatError
 from lowering.formats.onnx import files, read_onnx, save_onnx, to_model
@@ -126,3 +127,21 @@ def test_file_that_is_no_model(tmp_path, content):
 def test_broken_graph(nodes, message):
     with pytest.raises(EqsatError, match=message):
         read_onnx(parsed(f"(float[2] x) => (float[2] y) {{{nodes}}}"))
+
+
+def test_a_large_model_holds_only_a_few_weights_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr("eqsat.extract.build._MOST_HELD_BYTES", 1 << 20)
+    count, size = 16, 512
+    layers = " ".join(f"m{i}=MatMul(v{i},w{i}) p{i}=Mul(m{i},s) v{i + 1}=Sin(p{i})" for i in range(count))
+    weights = {f"w{i}": (size, size) for i in range(count)}
+    source = parsed(f"(float[8,{size}] v0) => (float[8,{size}] v{count}) {{{layers}}}", s=(size,), **weights)
+    onnx.save(source, tmp_path / "in.onnx", save_as_external_data=True)
+    program = eqsat.optimize(eqsat.load(tmp_path / "in.onnx")).program
+    held = [node.attrs["value"] for node in program.function().nodes if node.op.name == "const"]
+    assert len(held) == count and not any(value.array() is value.array() for value in held)
+    eqsat.save(program, tmp_path / "out.onnx")
+    weight = onnx.load(tmp_path / "out.onnx").graph.initializer[0]
+    first, scale = (
+        onnx.numpy_helper.to_array(t) for t in onnx.load(tmp_path / "in.onnx").graph.initializer[1::-1]
+    )
+    np.testing.assert_allclose(onnx.numpy_helper.to_array(weight), first * scale, rtol=1e-6)
