@@ -110,3 +110,31 @@ GRAPHS = {
     "quantized tanh": (TOKENS, quantized("c = Tanh(a)")),
     "quantized weights": (TOKENS, "k = DequantizeLinear(bytes, step) y = MatMul(x, k)"),
 }  # fmt: skip
+
+
+def bert():
+    """Embeddings and one attention, as BERT's first exports spell them."""
+
+    def heads(name, axes):
+        return f"""{name}1 = MatMul(h, {name}_weight) {name}2 = Add({name}1, b) {name}3 = Reshape({name}2, split)
+            {name} = Transpose<perm={axes}>({name}3)"""
+
+    body = f"""
+        e1 = Gather(words, x) e2 = Gather(places, positions) e3 = Gather(kinds, kind) e4 = Add(e1, e2) total = Add(e4, e3)
+        {layer_norm("total", "p = Mul(n, g) h = Add(p, b)")}
+        m1 = Unsqueeze<axes=[1]>(mask) m2 = Unsqueeze<axes=[2]>(m1) m3 = Cast<to=1>(m2) m4 = Sub(one, m3) m5 = Mul(m4, low)
+        {heads("q", [0, 2, 1, 3])} {heads("k", [0, 2, 3, 1])} {heads("v", [0, 2, 1, 3])}
+        s1 = MatMul(q, k) s2 = Div(s1, four) s3 = Add(s2, m5) s4 = Softmax<axis=3>(s3)
+        c1 = MatMul(s4, v) c2 = Transpose<perm=[0,2,1,3]>(c1) c = Reshape(c2, joined)
+        o1 = MatMul(c, m) o2 = Add(o1, b) o = Add(o2, h) y = Neg(o)"""
+    inputs = ", ".join(f"int64[batch,64] {name}" for name in ("x", "kind", "mask"))
+    numbers = {
+        name: np.array(n, np.float32)
+        for name, n in {"one": 1, "two": 2, "eps": 1e-5, "four": 4, "low": -10000}.items()
+    }
+    lists = {"split": [0, 0, 2, 16], "joined": [0, 0, 32], "positions": [range(64)]}
+    matrices = dict.fromkeys(("m", "q_weight", "k_weight", "v_weight"), (32, 32))
+    return parsed(
+        f"({inputs}) => (float[batch,64,32] y) {{ {body} }}", 11, words=(100, 32), places=(64, 32), kinds=(2, 32),
+        g=(32,), b=(32,), **matrices, **numbers, **{name: np.array(each) for name, each in lists.items()},
+    )  # fmt: skip

@@ -7,7 +7,18 @@ import numpy as np
 import onnx
 import pytest
 from onnx_helpers import op_types, parsed
-from runtime_graphs import GRAPHS, IMAGE, PADDED, ROWS, SEQUENCES, TOKENS, layer_norm, model_of, rms_norm
+from runtime_graphs import (
+    GRAPHS,
+    IMAGE,
+    PADDED,
+    ROWS,
+    SEQUENCES,
+    TOKENS,
+    bert,
+    layer_norm,
+    model_of,
+    rms_norm,
+)
 
 import eqsat
 from eqsat.check import compare_programs
@@ -122,6 +133,12 @@ def test_a_gelu_is_respelled_until_it_fuses(body, kernel):
     model = model_of(SEQUENCES, body)
     assert kernel not in op_types(saved_graph(model))
     assert kernel in op_types(saved_graph(eqsat.optimize(model).to_onnx()))
+
+
+def test_an_attention_that_the_runtime_fuses_is_kept():
+    result = eqsat.optimize(model := bert())
+    assert all("Attention" in op_types(saved_graph(each)) for each in (model, result.to_onnx()))
+    assert result.report.answer.kept_fusions["Attention"]
 
 
 def test_a_sum_is_kept_out_of_the_layer_norm_after_it():

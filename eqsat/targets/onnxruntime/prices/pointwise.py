@@ -24,7 +24,7 @@ _NAMES_BY_RATE = {
 _RATES = {name: rate for rate, names in _NAMES_BY_RATE.items() for name in names.split()}
 _PASSES = {"nn.hard_swish": ("compare", None), "rsqrt": ("curve", "compare"), "QuickGelu": ("curve", None)}
 _UNDIVIDED = frozenset({
-    "cast", "cast_like", "log", "sqrt", "sin", "cos", "tan", "atan", "sign", "floor", "ceil", "Round",
+    "cast", "cast_like", "sqrt", "sin", "cos", "tan", "atan", "sign", "floor", "ceil", "Round",
     "isnan", "isinf", "logical_not", "rsqrt",
 })  # fmt: skip
 
