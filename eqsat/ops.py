@@ -27,7 +27,10 @@ def _builder(name: str) -> Callable[..., Expr]:
 _BUILDERS = {
     name.rstrip("_"): _builder(name)
     for name, record in _records.BY_PYTHON_NAME.items()
-    if record.evaluate is not None and "source" not in record.attributes and record.name != "field"
+    if record.evaluate is not None
+    and "source" not in record.attributes
+    and record.name != "field"
+    and not record.internal
 }
 __all__ = sorted(_BUILDERS)
 

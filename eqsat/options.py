@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeAlias
 
 from eqsat.cost.protocol import CostModel
 from eqsat.extract import EXTRACTORS
-from eqsat.rules import builtin_rules
+from eqsat.rules import builtin_rules, current_name
 from eqsat.rules.language import Rule
 from eqsat.rules.norms import DECOMPOSITIONS
 from eqsat.targets import BY_NAME
@@ -94,6 +94,8 @@ def checked_options(given: Mapping[str, Any], also: Collection[str] = ()) -> Opt
         _expect_known("option", name, names)
     for name in values.keys() & {"skip_rules", "decompose", "keep", "functions", "why"}:
         values[name] = _names(name, values[name])
+    for name in values.keys() & {"skip_rules", "why"}:
+        values[name] = tuple(map(current_name, values[name]))
     for name in values.keys() & {"input_ranges", "layouts", "op_kinds"}:
         if not isinstance(values[name], Mapping):
             raise EqsatError(f"{name} must be a dict, not {values[name]!r}")

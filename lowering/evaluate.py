@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from lowering.errors import EqsatError
 from lowering.ir import dtypes, ranges
 from lowering.ir.expr import Expr, postorder
+from lowering.ir.operator import Trait
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType, TupleType, Type, leaves
 
@@ -47,8 +50,32 @@ def node_range(node: Expr, operands: Sequence[Range], *, finite: bool = False) -
     """The node's range from those of its operands. A tuple's range covers all of its fields."""
     if not isinstance(node.type, TensorType):
         known = node.op.bounds is not None and all(isinstance(leaf, TensorType) for leaf in leaves(node.type))
-        return node.op.bounds(node, *operands) if known and node.op.bounds else ranges.ANYTHING
+        result = node.op.bounds(node, *operands) if known and node.op.bounds else ranges.ANYTHING
+        return ranges.finite_part(result, "float64") if finite and all(x.finite for x in operands) else result
     result = ranges.full(node.dtype)
     if node.op.bounds is not None:
         result = result.intersection(node.op.bounds(node, *operands))
-    return ranges.finite_part(result, node.dtype) if finite and node.op.name != "const" else result
+    return _promised(node, operands, result) if finite and node.op.name != "const" else result
+
+
+def _promised(node: Expr, operands: Sequence[Range], values: Range) -> Range:
+    """No inf or NaN arises by itself. A constant's, such as a mask's -inf, is carried on until a product or a norm."""
+    promised = ranges.finite_part(values, node.dtype)
+    multiplies = Trait.ACCUMULATES in node.op.traits and len(operands) > 1
+    if multiplies or all(x.finite for x in operands):
+        return promised
+    for position, x in enumerate(operands):
+        exceptions = [Range(bound, bound, x.nan) for bound in (x.low, x.high) if math.isinf(bound)]
+        for exception in exceptions or [x] * x.nan:
+            carried = node_range(node, [*operands[:position], exception, *operands[position + 1 :]])
+            low, high = (
+                b if math.isinf(b) else own
+                for b, own in ((carried.low, promised.low), (carried.high, promised.high))
+            )
+            promised = replace(
+                promised,
+                low=min(low, promised.low),
+                high=max(high, promised.high),
+                nan=promised.nan or carried.nan,
+            )
+    return values.intersection(promised)

@@ -34,11 +34,11 @@ _GATES = {"nn.gelu", "nn.hard_swish", "Gelu", "FastGelu", "QuickGelu", "HardSwis
 _TO_INTEGERS = {"floor", "ceil", "trunc", "round", "sign", "floor_divide", "Floor", "Ceil", "Round", "Sign"}
 _STEPS = _TO_INTEGERS | {"mod", "floor_mod", "Mod", "Range"}
 _TOTALS = {"sum", "prod", "ReduceSum", "ReduceProd", "CumSum"}
-_RANKINGS = {"argmax", "argmin", "ArgMax", "ArgMin", "TopK", "Hardmax"}
+_RANKINGS = {"argmax", "argmin", "top_k", "ArgMax", "ArgMin", "TopK", "Hardmax"}
 # Every other operator that gives floats is taken to round them, unless it only moves or selects elements.
 _EXACT = _STEPS | _RANKINGS | {
     "negative", "abs", "clip", "nn.relu", "cast", "cast_like", "where", "split", "nn.pad", "nn.dropout", "call",
-    "tuple", "field", "annotation.stop_fusion", "zeros_like", "ones_like", "full", "full_like",
+    "tuple", "field", "annotation.stop_fusion", "zeros_like", "ones_like", "full", "full_like", "trilu", "eye_like",
     "Abs", "Cast", "CastLike", "Clip", "Compress", "Concat", "ConstantOfShape", "DepthToSpace", "Dropout",
     "Expand", "EyeLike", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "If", "Loop",
     "Max", "MaxPool", "Min", "Neg", "OneHot", "Pad", "ReduceMax", "ReduceMin", "Relu", "Reshape",

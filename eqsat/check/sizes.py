@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from eqsat.check.inputs import Input, Sizes
-from lowering.formats.onnx.sizes import symbols as symbols_in
+from lowering.ir.dims import symbols as symbols_in
 from lowering.sizing import TYPICAL_SIZE
 
 EDGES = (0, 1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257)

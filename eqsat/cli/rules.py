@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 from eqsat.check.rules import verify_rule
+from eqsat.check.rules.facts import operators_with_facts, verify_facts
 from eqsat.check.rules.range_rules import operators_with_ranges, verify_range_rule
 from eqsat.check.rules.verdict import EXHAUSTED, PROVED, SAMPLED, Verdict
 from eqsat.cli import display
-from eqsat.rules import builtin_rules
+from eqsat.rules import builtin_rules, current_name
 from lowering.errors import EqsatError, suggestion
 
 
@@ -24,7 +25,8 @@ def rules(
 ) -> None:
     """List the rewrite rules, or check them."""
     known = builtin_rules()
-    for name in names or ():
+    names = list(map(current_name, names or ()))
+    for name in names:
         if name not in known:
             raise EqsatError(f"unknown rule {name!r}{suggestion(name, known)}")
     selected = [known[name] for name in names or known]
@@ -35,6 +37,7 @@ def rules(
     passed = _report("rules", (verify_rule(rule, seed=seed) for rule in selected))
     if not names:
         passed &= _report("range rules", (verify_range_rule(op, seed) for op in operators_with_ranges()))
+        passed &= _report("operators' facts", (verify_facts(op, seed) for op in operators_with_facts()))
     if not passed:
         raise typer.Exit(1)
 

@@ -31,7 +31,7 @@ class OnnxNodes(CostModel):
         inlined = [position for position, state in enumerate(operands) if state is not None]
         if not inlined:
             # A layer that several nodes read is not computed again for each, though that would save nodes.
-            return node if self.target.takes_bias(node.expr) and node.value.uses <= 1 else _CLOSED
+            return node if self.target.may_join(node.expr) and node.value.uses <= 1 else _CLOSED
         layer = operands[inlined[0]]
         if len(inlined) > 1 or not isinstance(layer, Node):
             return None

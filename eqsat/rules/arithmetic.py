@@ -103,7 +103,7 @@ def drop_abs_of_positive(x: Term) -> Expr:
     return x
 
 
-@rule("where(condition := const(), a, b)", exact=True)
+@rule("where(condition, a, b)", exact=True)
 def drop_decided_select(root: Term, condition: Term, a: Term, b: Term) -> Expr:
     """A select on a condition that is the same everywhere is one of its operands."""
     require(condition.range.only is not None, "the condition varies")

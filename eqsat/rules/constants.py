@@ -61,7 +61,7 @@ def use_scalar_for_fill(root: Term, fill: Term) -> Expr:
     return broadcast_as(root.rebuilt(*(scalar if x.same(fill) else x for x in root.operands)), root)
 
 
-@rule("pointwise(..., wide := broadcast_to(x))", exact=True)
+@rule("pointwise(..., wide := (broadcast_to | sized_broadcast)(x))", exact=True)
 def broadcast_implicitly(root: Term, wide: Term, x: Term) -> Expr:
     """A broadcast operator needs no broadcast before it."""
     result = root.rebuilt(*(x if operand.same(wide) else operand for operand in root.operands))

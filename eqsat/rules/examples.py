@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from eqsat.rules.language import Example
-from lowering import ops
 from lowering.ir.expr import Expr, const, var
+from lowering.ir.ranges import Range, between
 
 
 class Weights:
@@ -20,7 +20,12 @@ class Weights:
 
 
 class Bounded(Weights):
-    """In place of an input's shape: an input that is clipped to a few units."""
+    """In place of an input's shape: an input that is promised to lie within a few units."""
+
+
+def promise_of(name: str) -> Range | None:
+    """For the input of an example that has this name."""
+    return between(-4, 4, "float32") if name.startswith(Bounded.__name__) else None
 
 
 def example(build: Callable[..., Expr], *operands: tuple[int, ...] | Weights | Expr) -> Example:
@@ -31,7 +36,7 @@ def example(build: Callable[..., Expr], *operands: tuple[int, ...] | Weights | E
 
         def made(operand: tuple[int, ...] | Weights | Expr) -> Expr:
             if isinstance(operand, Bounded):
-                return ops.clip(made(operand.shape), -4, 4)
+                return var(f"{Bounded.__name__}{rng.getrandbits(32)}", operand.shape)
             if isinstance(operand, Weights):
                 return const(numbers.normal(size=operand.shape), "float32")
             return operand if isinstance(operand, Expr) else var(f"x{rng.getrandbits(32)}", operand)

@@ -16,6 +16,7 @@ from lowering.ir.dims import Shape
 from lowering.ir.dtypes import Array, Number
 from lowering.ir.expr import CONST, Expr
 from lowering.ir.operator import Trait
+from lowering.ops.common import layout_of
 from lowering.ops.pooling import windows_reach_data
 from lowering.ops.reshapes import reshaped, transform_of
 from lowering.ops.resizing import copies_elements
@@ -92,6 +93,16 @@ def adds_no_element(move: Term) -> bool:
 @fact("a result can be padding")
 def picks_an_element(select: Term) -> bool:
     return windows_reach_data(select) and not select.attrs.get("out_layout")
+
+
+def selected_axes(root: Term) -> tuple[int, ...]:
+    """Those of the operand along which the greatest or the least is taken."""
+    require(Trait.SELECTS in root.op.traits and dtypes.is_float(root.dtype), "no selection among floats")
+    picks_an_element.require(root)
+    if Trait.POOLS not in root.op.traits:
+        return tuple(root.attrs["axis"])
+    layout = layout_of(root.attrs, "layout", root.op.layout_attributes["layout"])
+    return tuple(i for i, piece in enumerate(layout) if piece.axis >= 2)
 
 
 @fact("the user keeps the operator whole")

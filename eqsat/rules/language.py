@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import inspect
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from lowering.egraph.language import Atom
 from lowering.egraph.patterns import Pattern, parse_pattern
 from lowering.egraph.terms import Term
 from lowering.errors import EqsatError
+from lowering.ir.dims import Dim
 from lowering.ir.expr import Expr
 
 T = TypeVar("T")
@@ -69,12 +70,31 @@ class Guard:
         return Atom(self.fact.holds.__name__, self.names)
 
 
+Loops: TypeAlias = tuple[tuple[Dim, ...], ...]  # an amount of work: a sum of products of sizes
+
+
+class Option(NamedTuple):
+    work: Loops
+    build: Callable[[], Expr]
+
+
+class Choice(NamedTuple):
+    """What a rule gives that has too many results to add them all. Any one option for each term makes a true sum."""
+
+    replaced: Loops  # the work that it stands in for
+    terms: Callable[[], Sequence[Sequence[Option]]]
+    kind: Hashable  # equal for choices whose options take the same work
+
+
+Body: TypeAlias = Callable[..., Expr | list[Choice]]
+
+
 @dataclass(frozen=True, eq=False)
 class Rule:
     name: str
     reason: str
     patterns: tuple[Pattern, ...]
-    build: Callable[..., Expr]
+    build: Body
     parameters: tuple[str, ...]
     exact: bool  # keeps every bit; otherwise it may change rounding and the sign of zero
     unspecified: bool  # may give another integer where a cast's result is unspecified
@@ -89,7 +109,7 @@ class Rule:
     def is_equation(self) -> bool:
         return self.guards is not None
 
-    def apply(self, bound: Mapping[str, Term]) -> Expr:
+    def apply(self, bound: Mapping[str, Term]) -> Expr | list[Choice]:
         for guard in self.guards or ():
             guard.fact.require(*[bound[name] for name in guard.names])
         return self.build(*[bound[name] for name in self.parameters])
@@ -97,7 +117,7 @@ class Rule:
 
 def rule(
     *patterns: str, exact: bool, unspecified: bool = False, examples: Sequence[Example] = ()
-) -> Callable[[Callable[..., Expr]], Rule]:
+) -> Callable[[Body], Rule]:
     """Makes a rule of a function. Its name is the rule's, and its docstring's first line is the reason.
 
     Its parameters are names from the pattern, and `root` for the whole match. It returns an expression
@@ -115,7 +135,7 @@ def equation(
     exact: bool,
     unspecified: bool = False,
     examples: Sequence[Example] = (),
-) -> Callable[[Callable[..., Expr]], Rule]:
+) -> Callable[[Body], Rule]:
     """Makes a rule that egglog runs as a rewrite. It holds wherever the facts in `when` do.
 
     The function only builds the right side. It may compute attributes and constants, and choose its form by them.
@@ -129,7 +149,7 @@ def _rule(
     unspecified: bool,
     examples: tuple[Example, ...],
     guards: tuple[Guard, ...] | None,
-    build: Callable[..., Expr],
+    build: Body,
 ) -> Rule:
     parsed = tuple(map(parse_pattern, patterns))
     parameters = tuple(inspect.signature(build).parameters)

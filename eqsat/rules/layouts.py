@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from eqsat.rules.axes import sums_floats
 from eqsat.rules.guards import full_rank, is_unit, on_axis
 from eqsat.rules.language import present, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
-from lowering.ir import dims, dtypes, layouts
+from lowering.ir import dims, layouts
 from lowering.ir.expr import Expr
 from lowering.ir.layouts import Layout, Piece, Transform
 from lowering.ir.operator import AxisMap, Trait
@@ -145,36 +146,31 @@ def _hoisted(root: Term, node: Term) -> Expr:
     return _in_layout(node, change.target)
 
 
-def _reorders_sum(node: Term) -> bool:
-    ordered = Trait.ACCUMULATES in node.op.traits or Trait.RESAMPLES in node.op.traits
-    return ordered and dtypes.is_float(node.operands[0].dtype)
-
-
 @rule("mapped(..., moved := transform(x))", exact=True)
 def sink_transform(root: Term, moved: Term, x: Term) -> Expr:
     """An operator can work in the layout that its operand comes from, and leave the transform for later."""
-    require(not _reorders_sum(root), "the order of a sum would change")
+    require(not sums_floats(root), "the order of a sum would change")
     return _sunk(root, moved, x)
 
 
 @rule("(accumulates | resamples)(moved := transform(x))", exact=False)
 def sink_transform_through_sum(root: Term, moved: Term, x: Term) -> Expr:
     """An operator that sums floats can work in its operand's layout, and so in another order."""
-    require(_reorders_sum(root), "the exact rule covers it")
+    require(sums_floats(root), "the exact rule covers it")
     return _sunk(root, moved, x)
 
 
 @rule("transform(node := mapped())", exact=True)
 def hoist_transform(root: Term, node: Term) -> Expr:
     """An operator can work in the layout that its result is wanted in."""
-    require(not _reorders_sum(node), "the order of a sum would change")
+    require(not sums_floats(node), "the order of a sum would change")
     return _hoisted(root, node)
 
 
 @rule("transform(node := (accumulates | resamples)())", exact=False)
 def hoist_transform_through_sum(root: Term, node: Term) -> Expr:
     """An operator that sums floats can work in its reader's layout, and so in another order."""
-    require(_reorders_sum(node), "the exact rule covers it")
+    require(sums_floats(node), "the exact rule covers it")
     return _hoisted(root, node)
 
 

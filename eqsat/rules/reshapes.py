@@ -4,27 +4,31 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from eqsat.rules.guards import broadcast_as, full_rank, has_elements, is_unit
+from eqsat.rules.axes import elastic_runs, groups, lanes_of, part, regrouped, runs_in, shaped, sums_floats
+from eqsat.rules.examples import example
+from eqsat.rules.guards import broadcast_as, has_elements, is_unit
 from eqsat.rules.language import equation, fact, present, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
 from lowering.ir import dims
-from lowering.ir.dims import Dim, Shape
+from lowering.ir.dims import Dim
 from lowering.ir.expr import Expr
+from lowering.ir.layouts import Transform
+from lowering.ir.operator import Trait
 from lowering.ops.movement import END, slice_cuts, split_points
-from lowering.ops.reshapes import reshaped
+from lowering.ops.reshapes import reshaped, transformed
 
 
 @rule("reshapes(x)", exact=True)
 def canonical_reshape(root: Term, x: Term) -> Expr:
     """Every operator that only changes the shape is a reshape, and one to the same shape is nothing."""
-    return reshaped(x, root.shape)
+    return shaped(x, root.shape, root)
 
 
 @rule("reshapes(reshapes(x))", exact=True)
 def compose_reshapes(root: Term, x: Term) -> Expr:
     """Only the last of two reshapes matters."""
-    return reshaped(x, root.shape)
+    return shaped(x, root.shape, root)
 
 
 @rule("(broadcast_to | broadcast_to_like | repeat | tile | slice_like | concatenate | stack)(x)", exact=True)
@@ -120,8 +124,8 @@ def slice_of_concatenate(root: Term, whole: Term) -> Expr:
     cut = present(cuts.get(axis), "the joined axis is not cut")
     require(cut.step > 0 and isinstance(whole.shape[axis], int), "the slice is reversed or symbolic")
     edges = [0]
-    for part in whole.operands:
-        edges.append(edges[-1] + dims.fixed(part.shape[axis]))
+    for x in whole.operands:
+        edges.append(edges[-1] + dims.fixed(x.shape[axis]))
     inside = (i for i, (start, end) in enumerate(pairwise(edges)) if start <= cut.start <= cut.stop <= end)
     index = present(next(inside, None), "the slice spans several parts")
     begin, end = (
@@ -131,42 +135,62 @@ def slice_of_concatenate(root: Term, whole: Term) -> Expr:
     return root.rebuilt(whole.operands[index], begin=begin, end=end)
 
 
-def _is_shorter(a: Dim, b: Dim) -> bool:
-    """Of two products of leading axes, whether more axes may bring the first to the second."""
-    return a < b if isinstance(a, int) and isinstance(b, int) else dims.exact_quotient(a, b) is None
+def _before_reshape(root: Term, view: Term, x: Term) -> Expr:
+    require(has_elements(root), "the reshaped operand is broadcast")
+    lanes, runs = lanes_of(root), elastic_runs(root)
+    places = [at for at, y in enumerate(root.operands) if y.same(view)]
+    labels = lanes.operands[places[0]]
+    require(all(lanes.operands[at] == labels for at in places), "the operator reads the value in two ways")
+    covered = all(
+        lane in labels and view.shape[labels.index(lane)] == root.shape[lane] for lane in lanes.elastic
+    )
+    require(covered and (runs or Trait.POINTWISE in root.op.traits), "the reshaped operand is broadcast")
+    own = [range(labels.index(run.start), labels.index(run[-1]) + 1) for run in runs]
+    changes = dict(zip(runs, runs_in(view.shape, own, x.shape), strict=True)) if runs else {range(0): x.shape}
+    return shaped(regrouped(root, changes, dict.fromkeys(places, x)), root.shape, root)
 
 
-def _aligned(shape: Shape, wide: Shape, target: Shape) -> Shape | None:
-    """The shape in which an operand broadcasts to `target` as it does to `wide`, which has as many elements."""
-    shape, result = full_rank(shape, len(wide)), list(target)
-    i = j = 0
-    while i < len(wide) or j < len(target):
-        k, m = i + (i < len(wide)), j + (j < len(target))
-        while (left := dims.product(wide[i:k])) != (right := dims.product(target[j:m])):
-            grow_left = k < len(wide) and (m == len(target) or _is_shorter(left, right))
-            if not grow_left and m == len(target):
-                return None
-            k, m = k + grow_left, m + (not grow_left)
-        if shape[i:k] != wide[i:k]:
-            if not is_unit(shape[i:k]):
-                return None
-            result[j:m] = [1] * (m - j)
-        i, j = k, m
-    return tuple(result)
-
-
-@rule("pointwise(..., view := reshapes(x))", exact=True)
+@rule("laned(..., view := reshapes(x))", exact=True)
 def compute_before_reshape(root: Term, view: Term, x: Term) -> Expr:
-    """An elementwise operator commutes with a reshape, and so can join the kernel before it."""
-    require(view.shape == root.shape and has_elements(root), "the reshaped operand is broadcast")
+    """An operator commutes with a reshape of its lanes, and so can join the kernel before it."""
+    require(not sums_floats(root), "the order of a sum may change")
+    return _before_reshape(root, view, x)
 
-    def adapted(operand: Term) -> Expr:
-        if operand.same(view) or not operand.rank:
-            return x if operand.same(view) else operand
-        shape = present(
-            _aligned(operand.shape, root.shape, x.shape), "an operand does not broadcast in that shape"
-        )
-        # Leading axes of extent 1 are implied, so an operand that already fits is left alone.
-        return operand if full_rank(operand.shape, x.rank) == shape else reshaped(operand, shape)
 
-    return reshaped(root.rebuilt(*map(adapted, root.operands)), root.shape)
+@rule(
+    "accumulates(view := reshapes(x))",
+    exact=False,
+    examples=[
+        example(lambda x, w: ops.matmul(ops.reshape(x, (2, 3, 4)), w), (6, 4), (4, 5)),
+        example(lambda x, g: ops.layer_norm(ops.reshape(x, (6, 4)), g, g), (2, 3, 4), (4,)),
+        example(lambda x: ops.mean(ops.reshape(x, (2, 3, 4, 6)), 2), (6, 4, 2, 3)),
+    ],
+)
+def sum_before_reshape(root: Term, view: Term, x: Term) -> Expr:
+    """So does a product, a norm or another sum of floats."""
+    require(sums_floats(root), "the exact rule covers it")
+    return _before_reshape(root, view, x)
+
+
+@rule(
+    "transpose(view := reshapes(x))",
+    exact=True,
+    examples=[example(lambda x: ops.transpose(ops.reshape(x, (6, 4, 5)), (0, 2, 1)), (2, 3, 4, 5))],
+)
+def transpose_before_reshape(root: Term, view: Term, x: Term) -> Expr:
+    """Axes that a reshape splits or merges can be moved before it, if they move together."""
+    found, order = groups(x.shape, view.shape), [axis for axis in root.attrs["axes"] if view.shape[axis] != 1]
+    long = [
+        (old, [axis for axis in new if axis in order])
+        for old, new in found
+        if not is_unit(part(x.shape, old))
+    ]
+    long.sort(key=lambda group: order.index(group[1][0]))
+    require(
+        [axis for _, new in long for axis in new] == order, "the transpose parts axes that the reshape splits"
+    )
+    axes = [axis for old, _ in long for axis in old]
+    for axis in range(x.rank):
+        if axis not in axes:
+            axes.insert(axis, axis)
+    return shaped(transformed(x, Transform.permuting(tuple(axes))), root.shape, root)

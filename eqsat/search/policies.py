@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from eqsat.search import conv_hints, hints
+from eqsat.search import algebra_hints, conv_hints, hints
 from eqsat.search.schedule import Phase, Policy
 
 _GROUPINGS = 6  # of a chain of constants
@@ -34,7 +34,7 @@ _RULES_BY_POLICY: dict[Policy, str] = {
         lowest_pad_into_max_pool index_without_dequantize canonical_reshape compose_reshapes
         drop_move_that_keeps_size drop_whole_slice drop_empty_pad drop_reduction_of_one
         concretize_broadcast_to_like concretize_slice_like split_as_slice field_of_tuple compose_slices
-        slice_of_concatenate recognize_hard_swish recognize_sigmoid absorb_gamma absorb_beta
+        slice_of_concatenate drop_nan_guard recognize_hard_swish recognize_sigmoid absorb_gamma absorb_beta
     """,
     Policy(
         Phase.NORMALIZE, forms=2
@@ -54,7 +54,8 @@ _RULES_BY_POLICY: dict[Policy, str] = {
     ): "sink_transform sink_transform_through_sum",
     _exploring(hints.MAX_LAYOUTS, hint=hints.moves_data, depth=0): "sink_transform_through_squeeze",
     _exploring(hint=hints.few_layouts, depth=2): "hoist_transform hoist_transform_through_sum",
-    _exploring(2, hint=hints.moves_data, depth=1): "compute_before_reshape",
+    _exploring(2, hint=hints.moves_data, depth=1): "compute_before_reshape sum_before_reshape",
+    _exploring(1, hint=hints.moves_data, depth=0): "transpose_before_reshape",
     _exploring(): "prelu_as_select",
     # Scales and shifts
     _exploring(_GROUPINGS, hint=hints.reaches_furthest): """
@@ -69,10 +70,21 @@ _RULES_BY_POLICY: dict[Policy, str] = {
     _exploring(2, hint=hints.both_paths_have_weights): "scale_both_paths",
     _exploring(2): "scale_after_gate center_before_scaling",
     _exploring(2, hint=hints.gate_is_small): "factor_gated_sum",
+    # The general algebra
+    Policy(forms=3, hint=algebra_hints.reads_a_part): " ".join(algebra_hints.SELECTING),
+    Policy(forms=2, gated=True, worst=1, hint=algebra_hints.enlarges): "enlarge_late enlarge_after_sum",
+    Policy(
+        Phase.REGROUP, 6, generations=3, settles=True, hint=algebra_hints.is_no_respelling
+    ): "regroup_contraction",
+    Policy(forms=2): "factor_common_operand",
+    Policy(forms=1, hint=algebra_hints.sums_tables): "distribute_product",
+    Policy(forms=4): "gemm_as_product rank_before_rising top_k_before_rising compare_before_rising",
+    Policy(Phase.REGROUP, 2, generations=1, hint=algebra_hints.is_no_respelling): "fold_distant_bias",
+    Policy(Phase.REGROUP, 2, generations=1, hint=algebra_hints.is_no_respelling): "drop_key_bias",
     # Other ways to the same value
     Policy(forms=2): "decompose_norm decompose_batch_norm",
     _exploring(hint=hints.selection_shrinks): """
-        select_before_rising select_before_shift select_before_valley select_before_spelled_gelu
+        select_before_rising select_before_valley select_before_spelled_gelu
     """,
     Policy(forms=2, generations=1): "merge_siblings",
     Policy(forms=1): "tabulate extend_table",
@@ -106,9 +118,10 @@ _RULES_BY_POLICY: dict[Policy, str] = {
     _spelling(hints.lies_between_convolutions, 2): "affine_as_depthwise",
     _spelling(hints.is_lone_scale_or_shift, 1): "scale_or_shift_as_depthwise",
     _spelling(hints.activates_a_sum): "activation_in_depthwise",
-    _spelling(hints.is_skip_connection, 1): "sum_at_higher_rank",
+    Policy(Phase.SPELL, 2, 1, settles=True, hint=hints.is_skip_connection): "sum_at_higher_rank",
     _spelling(hints.has_no_gelu, 1): "gelu_as_fused",
     _spelling(hints.is_averaged, 1): "square_as_power",
+    Policy(Phase.SPELL, 2, 1, settles=True, hint=algebra_hints.has_symbolic_rows): "flatten_rows",
     _spelling(hints.sums_long_runs): "sum_as_product",
     _spelling(hints.broadcasts_in_short_runs): "widen_constant",
 }

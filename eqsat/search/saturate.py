@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -154,7 +156,7 @@ class _Search:
                 self.waiting[term].append((match, term.eclass.range))
 
     def _rewrite(self, rule: Rule, pattern: Pattern, matched: list[Term], match: Match) -> None:
-        graph, root = self.graph, matched[0]
+        graph = self.graph
         names = {
             name: matched[at]
             if index is None
@@ -162,7 +164,24 @@ class _Search:
             for name, (at, index, first) in pattern.places.items()
         }
         self.scheduler.expect_promising(rule, names)
-        replacement = rule.apply(names)
+        graph.running = rule.name
+        found = rule.apply(names)
+        if isinstance(found, Expr):
+            self._join(rule, pattern, matched, match, found)
+            return
+        refusals = []
+        for options in (sums := self.scheduler.chosen(rule, found)):
+            try:
+                self._join(rule, pattern, matched, match, reduce(add, (each.build() for each in options)))
+            except (Declined, TypeCheckError, HeldBack) as reason:
+                refusals.append(reason)
+        if len(refusals) == len(sums):
+            raise refusals[0]
+
+    def _join(
+        self, rule: Rule, pattern: Pattern, matched: list[Term], match: Match, replacement: Expr
+    ) -> None:
+        graph, root = self.graph, matched[0]
         if replacement.type != root.type:
             raise Declined("the result's type is not known to be the same")
         if not rule.exact and graph.counting.forbids(root, replacement):

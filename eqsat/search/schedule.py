@@ -5,24 +5,29 @@ from __future__ import annotations
 import enum
 import math
 import operator
+import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import NamedTuple
 
-from eqsat.rules.language import Rule
+from eqsat.rules.language import Choice, Loops, Option, Rule
 from lowering.egraph.engine import Match
 from lowering.egraph.snapshot import Viewpoint
 from lowering.egraph.terms import EClass, Term
+from lowering.ir import dims
 from lowering.ir.expr import Expr
 from lowering.ir.operator import Kind, Trait
 from lowering.ir.types import byte_size, elements
-from lowering.sizing import typical
+from lowering.sizing import EverySize, typical
 
 MUCH_WORSE = 3  # times the work of the nodes that a form replaces
 LEAST_FIRINGS = (
     1000  # that a rule may make in one iteration before it is banned; one more for each input node
 )
+LESS_WORK = 0.95  # of what it replaces, for one of a rule's many results to be added
+_BEST_OPTIONS = 3
 BAN = 2  # iterations; like the number of firings, it doubles with each ban
 _TRIFLE = 4096  # steps or bytes, about what starting a kernel costs
 
@@ -32,6 +37,7 @@ class Phase(enum.IntEnum):
 
     NORMALIZE = enum.auto()  # towards one form, which is never worse
     EXPLORE = enum.auto()  # other forms, which may or may not pay
+    REGROUP = enum.auto()  # rules that look far back, and would have to look again at each new form
     SPELL = enum.auto()  # forms that pay only by a target's kernels
 
 
@@ -52,7 +58,9 @@ class Policy:
     forms: float = math.inf  # that they may add to one class
     generations: float = math.inf  # how often they may feed on values that they brought about
     depth: float = math.inf  # how many kinds of exploring may have brought about a value that they work on
+    settles: bool = False  # whether rules that have such a depth leave alone what these add
     gated: bool = False  # whether a form must not be much more work than the best of its class
+    worst: float = MUCH_WORSE  # how many times the work is much more
     hint: Callable[[Mapping[str, Term]], None] | None = None  # raises HeldBack for a match that cannot pay
 
 
@@ -80,6 +88,7 @@ class Scheduler:
 
     def __init__(self, policies: Mapping[str, Policy] | None = None, view: Viewpoint | None = None) -> None:
         self._policies, self._sizes = policies or {}, view.sizes if view else {}
+        self._size = cache(partial(dims.size_of, sizes=EverySize(listed=self._sizes)))
         self._phase = Phase.NORMALIZE
         self._queued: defaultdict[Rule, set[Match]] = defaultdict(set)
         self._iteration = 0
@@ -90,6 +99,8 @@ class Scheduler:
         self._added: Counter[tuple[Policy, EClass]] = Counter()  # likewise
         self._origins: dict[Term, _Origin] = {}
         self._work: dict[object, Work] = {}
+        self._least: dict[Hashable, float] = {}  # work, by kind of choice
+        self._random = random.Random(0)
 
     def policy(self, rule: Rule) -> Policy:
         return self._policies.get(rule.name, _UNLISTED)
@@ -134,8 +145,44 @@ class Scheduler:
             worthwhile(
                 len(set(self._lineage(bound["root"]))) <= policy.depth, "the value is far from the input"
             )
+            origins = [self._origins.get(term, _FIRST) for term in bound.values()]
+            authors = (each for origin in origins for each in (origin.policy, *origin.lineage))
+            worthwhile(
+                not any(each and each.settles for each in authors), "the form was made as it should be"
+            )
         if policy.hint is not None:
             policy.hint(bound)
+
+    def chosen(self, rule: Rule, choices: Sequence[Choice]) -> list[list[Option]]:
+        """The few options that save the most at the typical sizes. A rule without a policy gets a sample."""
+        if self.policy(rule) is _UNLISTED:
+            draws = [terms for each in choices if all(terms := each.terms())] * _BEST_OPTIONS
+            worthwhile(draws, "no other form can be written")
+            return [list(map(self._random.choice, terms)) for terms in draws]
+        found = []
+        for choice in choices:
+            if choice.kind not in self._least:
+                self._least[choice.kind] = min((amount for amount, _ in self._sums(choice)), default=math.inf)
+            if self._least[choice.kind] < (enough := (before := self._amount(choice.replaced)) * LESS_WORK):
+                found += [
+                    (amount - before, options) for amount, options in self._sums(choice) if amount < enough
+                ]
+        worthwhile(found, "no other form is less work")
+        return [options for _, options in sorted(found, key=lambda each: each[0])[:_BEST_OPTIONS]]
+
+    def _sums(self, choice: Choice) -> list[tuple[int, list[Option]]]:
+        """Each option for the first term, with the least for each of the others."""
+        main, *sides = choice.terms()
+        if not all(sides):
+            return []
+        rest = [min(options, key=lambda option: self._amount(option.work)) for options in sides]
+        beside = sum(self._amount(option.work) for option in rest)
+        return [(beside + self._amount(option.work), [option, *rest]) for option in main]
+
+    def _amount(self, loops: Loops) -> int:
+        return sum(
+            [math.prod([dim if isinstance(dim, int) else self._size(dim) for dim in loop]) for loop in loops]
+        )
 
     def admitted(self, rule: Rule, matched: Sequence[Term], missing: Sequence[Expr]) -> Work:
         """For a form that needs new nodes: its work, less that of its class's oldest form. It may be held back."""
@@ -151,7 +198,7 @@ class Scheduler:
         old, new = self._total(set(matched)), self._total(missing)
         excess = Work(*map(operator.add, inherited, map(operator.sub, new, old)))
         least = map(min, zip(NO_WORK, *(origin.excess for origin in origins), strict=True))
-        room = (best + (MUCH_WORSE - 1) * before + _TRIFLE for best, before in zip(least, old, strict=True))
+        room = (best + (policy.worst - 1) * before + _TRIFLE for best, before in zip(least, old, strict=True))
         worthwhile(any(map(operator.le, (*new, *excess), (*old, *room))), "the form is much more work")
         return excess
 

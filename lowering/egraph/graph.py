@@ -93,6 +93,7 @@ class EGraph:
         self.ranges_read: list[Term] = []
         self.members_read: list[Term] = []
         self.rebuilt: dict[Expr, Term] = {}
+        self.running: str | None = None  # that rule's name
         self._heads: dict[Hashable, int] = {}
         self._waiting: dict[Hashable, Term] = {}  # this step's terms, which egglog cannot find yet
         self._folds_done: dict[Hashable, Term] = {}
@@ -100,6 +101,7 @@ class EGraph:
         self.term_of: dict[Expr, Term] = {}
         self._add_input(function, deadline)
         self.root = self.term_of[function.result]
+        self.inputs = [self.term_of[param] for param in function.params]
         if not context.is_entry:
             self.counting.keep([self.root])
 
@@ -223,6 +225,7 @@ class EGraph:
         classes = [operand.eclass for operand in operands]
         term = self._waiting[head, *classes] = Term(node.op, operands, node.attrs, node.type)
         term.graph, term.id, term.head, term.step, term.readers = self, len(self.terms), head, self.step, []
+        term.author = self.running
         term.constant = term if node.op is CONST else constant
         term.bounds = self._bounds(term, classes)
         self.terms.append(term)

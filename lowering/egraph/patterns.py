@@ -7,7 +7,7 @@ A pattern is a Python expression:
     pointwise(..., t := transform(x))   a trait; `...` lets the operand be at any position
     add(x, c := const())            a constant; the operands of a commutative operator match in both orders
     operator()                      anything that computes; operands that are left out match anything
-    mapped()                        anything that has an axis map
+    mapped()                        anything that has an axis map; likewise `laned`, `linear` and `ordered`
 
 A name that stands twice is one e-class.
 """
@@ -117,6 +117,9 @@ def _families() -> dict[str, frozenset[Operator]]:
         **{trait.value: frozenset(op for op in records if trait in op.traits) for trait in Trait},
         **{name.rstrip("_"): frozenset({op}) for name, op in named.items()},
         "mapped": frozenset(op for op in records if op.axes is not None),
+        "laned": frozenset(op for op in records if op.lanes is not None),
+        "linear": frozenset(op for op in records if op.linear != slice(0)),
+        "ordered": frozenset(op for op in records if op.order is not None),
         "operator": frozenset(op for op in records if op.kind is not Kind.FREE),
     }
 

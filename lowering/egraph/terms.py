@@ -67,13 +67,14 @@ class Term(Expr):
     A term holds what is true of the node alone. What it is equal to, only egglog knows.
     """
 
-    __slots__ = ("bounds", "constant", "graph", "head", "id", "readers", "step")
+    __slots__ = ("author", "bounds", "constant", "graph", "head", "id", "readers", "step")
 
     operands: tuple[Term, ...]
     graph: EGraph
     id: int
     head: int  # equal for terms with the same operator and attributes
     step: int  # in which it was made; 0 for the input's
+    author: str | None  # the rule that made it
     bounds: Bounds
     constant: Term | None  # its value, if that is known
     readers: list[Term]  # the terms that were made with this very one as an operand

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias, Union
@@ -123,6 +123,14 @@ _anonymous = itertools.count()
 def fresh_symbol() -> Symbolic:
     """An unknown size that is not known to equal any other."""
     return symbol(f"{ANONYMOUS}_{next(_anonymous)}")
+
+
+def symbols(dim: Dim) -> Iterator[str]:
+    for factor in (factor for monomial, _ in _terms(dim) for factor in monomial):
+        if isinstance(factor, Derived):
+            yield from itertools.chain.from_iterable(map(symbols, factor.parts))
+        else:
+            yield factor
 
 
 def never_negative(dim: Dim) -> bool:

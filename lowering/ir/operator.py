@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lowering.errors import EqsatError, TypeCheckError, expect, suggestion
 from lowering.ir.attrs import REQUIRED, Attribute, Attrs
+from lowering.ir.facts import Lanes, Order
 from lowering.ir.layouts import Layout
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType, Type, expect_addressable
@@ -49,6 +50,8 @@ class Trait(enum.StrEnum):
     COMMUTES = "commutes"
     CONVOLVES = "convolves"
     NORMALIZES = "normalizes"
+    REPEATS = "repeats"  # a broadcast, or a repetition along some axes
+    CONTRACTS = "contracts"  # the product of its data operands, summed along the axes that it consumes
     INDEXES = "arg_reduce"  # gives the position of the least or the greatest element
 
 
@@ -98,6 +101,10 @@ class Operator:
     takes_any_type: bool = False  # operands may be tuples, or of unknown type
     # Whether a call with these attributes gives the same result each time, and so may be merged or folded.
     is_pure: Callable[[Attrs], bool] = lambda attrs: True
+    internal: bool = False  # neither Relay text nor the builder has it
+    lanes: Callable[[Expr], Lanes | None] | None = None
+    linear: slice = field(default_factory=lambda: slice(0))  # the operands in each of which it is linear
+    order: Callable[..., Order | None] | None = None  # (expression, *operand ranges) -> order
 
     def __repr__(self) -> str:
         return self.name

@@ -11,6 +11,7 @@ from lowering.ir import ranges
 from lowering.ir.attrs import choice, number
 from lowering.ir.dtypes import FLOATS, Array
 from lowering.ir.operator import Trait
+from lowering.ops import orders, pointwise_ranges
 from lowering.ops.pointwise import pointwise
 
 
@@ -28,9 +29,23 @@ def _gelu(x: Array, approximate: str) -> Any:
 hard_sigmoid = pointwise(
     "nn.hard_sigmoid", 1, _hard_sigmoid, FLOATS,
     rule=lambda node, x: ranges.between(0, 1, node.dtype, nan=not x.finite),
-    attributes={"alpha": number(0.2), "beta": number(0.5)},
+    attributes={"alpha": number(0.2), "beta": number(0.5)}, order=orders.sloped,
 )  # fmt: skip
-hard_swish = pointwise("nn.hard_swish", 1, lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5), FLOATS, Trait.ROUNDS)
+hard_swish = pointwise(
+    "nn.hard_swish",
+    1,
+    lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
+    FLOATS,
+    Trait.ROUNDS,
+    rule=pointwise_ranges.gated,
+)
 gelu = pointwise(
-    "nn.gelu", 1, _gelu, FLOATS, Trait.ROUNDS, unit="tanh", attributes={"approximate": choice("none", "tanh")}
+    "nn.gelu",
+    1,
+    _gelu,
+    FLOATS,
+    Trait.ROUNDS,
+    rule=pointwise_ranges.gated,
+    unit="tanh",
+    attributes={"approximate": choice("none", "tanh")},
 )

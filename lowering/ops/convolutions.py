@@ -14,11 +14,11 @@ from lowering.ir import dims, dtypes, layouts, ranges
 from lowering.ir.attrs import Attrs, dtype_attribute, flag, integer, integers, text
 from lowering.ir.dims import Dim, Shape
 from lowering.ir.dtypes import Array
-from lowering.ir.expr import Expr
+from lowering.ir.expr import CONST, Expr
 from lowering.ir.operator import Kind, Operator, Trait, Work
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType, elements
-from lowering.ops import pointwise_ranges
+from lowering.ops import lanes, pointwise_ranges
 from lowering.ops.common import Draft, data_letters, layout_of, logical, paddings, result_layout, spatial
 
 
@@ -53,6 +53,15 @@ def _only_scales(node: Expr) -> bool:
     return floats and "output_padding" not in node.attrs and not any(node.attrs.get("padding", [1]))
 
 
+def _has_softmax_rows(node: Expr) -> bool:
+    """Whether a matrix product sums along the axis of a softmax, in which zeros may have replaced some results."""
+    x = node.operands[0]
+    if x.op.name == "where" and x.operands[1].op is CONST and x.operands[1].attrs["value"].range.only == 0:
+        x = x.operands[2] if x.operands[2].shape == x.shape else x
+    rows = Trait.CONTRACTS in node.op.traits and not node.attrs.get("transpose_a")
+    return rows and x.op.name == "nn.softmax" and x.attrs["axis"] == x.rank - 1
+
+
 def _products_range(depth: Callable[[Expr], Dim]) -> Callable[[Expr, Range, Range], Range]:
     def rule(node: Expr, x: Range, w: Range) -> Range:
         count = depth(node)
@@ -60,7 +69,10 @@ def _products_range(depth: Callable[[Expr], Dim]) -> Callable[[Expr, Range, Rang
             return pointwise_ranges.multiply(node, x, w)
         if all(v.dtype == node.dtype for v in node.operands) and dtypes.is_float(node.dtype):
             zero = Range(0, 0, whole=True)  # padding, and the gaps of a transposed convolution
-            return pointwise_ranges.total(node, pointwise_ranges.product(node, x.hull(zero), w), count)
+            terms = pointwise_ranges.product(node, x.hull(zero), w)
+            # A softmax's results sum to 1, which their rounding and the product's can at most triple each.
+            weighted = _has_softmax_rows(node) and dims.may_reach(count, 9)
+            return pointwise_ranges.total(node, terms, 9 if weighted else count)
         if not isinstance(count, int) or not all(dtypes.is_integer(v.dtype) for v in (node, *node.operands)):
             return ranges.full(node.dtype)
         corners = [0] + [a * b * count for a in (x.low, x.high) for b in (w.low, w.high)]
@@ -221,7 +233,7 @@ def _conv(name: str, count: int, transposed: bool = False) -> Operator:
     return Operator(
         name, 2, Kind.ANCHOR, _conv_type(count, transposed), evaluate, attributes,
         frozenset({Trait.CONVOLVES, Trait.ACCUMULATES}), work, _products_range(depth),
-        layout_attributes={"data_layout": letters, "kernel_layout": kernel},
+        layout_attributes={"data_layout": letters, "kernel_layout": kernel}, lanes=lanes.convolution, linear=slice(2),
     )  # fmt: skip
 
 
@@ -262,9 +274,10 @@ def _product(name: str, ranks: Callable[[int, int], bool], **attributes: Any) ->
 
     return Operator(
         name, 2, Kind.ANCHOR, infer, evaluate, {**attributes, "out_dtype": dtype_attribute("")},
-        frozenset({Trait.ACCUMULATES}),
+        frozenset({Trait.ACCUMULATES, Trait.CONTRACTS}),
         lambda attrs, result, x, w: {"multiply_add": dims.fixed(depth(attrs, x.shape, w.shape))},
         _products_range(lambda node: depth(node.attrs, *(operand.shape for operand in node.operands))),
+        lanes=lanes.product, linear=slice(2),
     )  # fmt: skip
 
 

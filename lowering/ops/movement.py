@@ -22,10 +22,12 @@ from lowering.ir.attrs import (
 from lowering.ir.dims import Dim, Shape
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr
+from lowering.ir.facts import Lanes
 from lowering.ir.layouts import Layout
 from lowering.ir.operator import AxisMap, Kind, Operator, Trait
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType, TupleType, Type
+from lowering.ops import lanes
 from lowering.ops.common import Draft, axes_in, axis_in, common_dtype, labels, position, same_values
 
 END = 2**63 - 1  # as a slice's end: past the last element, whatever the size
@@ -42,6 +44,7 @@ def _moving(
     kind: Kind = Kind.INJECTIVE,
     axes: Callable[[Expr], AxisMap | None] | None = None,
     unit: str = "simple",
+    lanes: Callable[[Expr], Lanes | None] | None = None,
 ) -> Operator:
     data = slice(None) if arity is None else slice(1)
     return Operator(
@@ -51,11 +54,13 @@ def _moving(
         infer,
         evaluate,
         attributes,
-        frozenset({Trait.MOVES}),
+        frozenset({Trait.MOVES, Trait.REPEATS} if kind is Kind.BROADCAST else {Trait.MOVES}),
         {unit: 1},
         same_values,
         axes,
         data,
+        lanes=lanes,
+        linear=slice(int(arity is not None)),
     )
 
 
@@ -98,7 +103,7 @@ def _stack_type(attrs: Draft, *xs: TensorType) -> TensorType:
 
 concatenate = _moving(
     "concatenate", None, concatenate_type, lambda attrs, *xs: np.concatenate(xs, attrs["axis"]),
-    {"axis": integer(0)}, axes=_concatenate_map,
+    {"axis": integer(0)}, axes=_concatenate_map, lanes=lanes.joined,
 )  # fmt: skip
 stack = _moving(
     "stack", None, _stack_type, lambda attrs, *xs: np.stack(xs, attrs["axis"]), {"axis": integer(0)}
@@ -208,7 +213,7 @@ strided_slice = _moving(
     "strided_slice", 1, _slice_type, _slice,
     {"begin": integers(), "end": integers(), "strides": integers(None), "axes": integers(None),
      "slice_mode": choice("end", "size")},
-    axes=_slice_map,
+    axes=_slice_map, lanes=lanes.apart_from(lambda node: node.attrs["axes"]),
 )  # fmt: skip
 
 
@@ -250,6 +255,8 @@ def _take(attrs: Attrs, x: Array, indices: Array) -> Any:
         np.minimum(indices, END).astype(np.int64) if indices.dtype == np.uint64 else indices.astype(np.int64)
     )
     extent = x.size if axis is None else x.shape[axis]
+    if indices.size and not extent:  # NumPy lets it pass if the result is empty, and runtimes do not
+        raise EqsatError("take: the axis is empty")
     if mode == "wrap" and extent:
         indices = indices % extent  # NumPy wraps by repeated subtraction
     try:
@@ -266,6 +273,7 @@ def _take(attrs: Attrs, x: Array, indices: Array) -> Any:
 take = _moving(
     "take", 2, _take_type, _take,
     {"axis": integer(None), "batch_dims": integer(0), "mode": choice("clip", "wrap", "fast")}, unit="shuffle",
+    lanes=lanes.taken,
 )  # fmt: skip
 
 
@@ -300,6 +308,7 @@ def _reverse_type(attrs: Draft, x: TensorType) -> TensorType:
 broadcast_to = _moving(
     "broadcast_to", 1, lambda attrs, x: _broadcast_type(x, attrs["shape"]),
     lambda attrs, x: np.broadcast_to(x, attrs["shape"]), {"shape": integers()}, kind=Kind.BROADCAST,
+    lanes=lanes.broadcast,
 )  # fmt: skip
 broadcast_to_like = _moving(
     "broadcast_to_like", 2, lambda attrs, x, like: _broadcast_type(x, like.shape),
@@ -307,7 +316,7 @@ broadcast_to_like = _moving(
 )  # fmt: skip
 repeat = _moving(
     "repeat", 1, _repeat_type, lambda attrs, x: np.repeat(x, attrs["repeats"], attrs["axis"]),
-    {"repeats": integer(), "axis": integer(0)}, kind=Kind.BROADCAST,
+    {"repeats": integer(), "axis": integer(0)}, kind=Kind.BROADCAST, lanes=lanes.along_axis,
 )  # fmt: skip
 tile = _moving(
     "tile",
@@ -316,9 +325,15 @@ tile = _moving(
     lambda attrs, x: np.tile(x, attrs["reps"]),
     {"reps": integers()},
     kind=Kind.BROADCAST,
+    lanes=lanes.tiled,
 )
 reverse = _moving(
-    "reverse", 1, _reverse_type, lambda attrs, x: np.flip(x, attrs["axis"]), {"axis": integer(0)}
+    "reverse",
+    1,
+    _reverse_type,
+    lambda attrs, x: np.flip(x, attrs["axis"]),
+    {"axis": integer(0)},
+    lanes=lanes.along_axis,
 )
 
 
@@ -380,4 +395,5 @@ pad = Operator(
     "nn.pad", 2, Kind.INJECTIVE, _pad_type, _pad,
     {"pad_width": integer_pairs(), "pad_mode": choice("constant", "edge", "reflect")},
     work={"simple": 2}, bounds=_pad_range, axes=_pad_map,
+    lanes=lanes.apart_from(lambda node: [at for at, widths in enumerate(node.attrs["pad_width"]) if any(widths)]),
 )  # fmt: skip

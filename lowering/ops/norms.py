@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lowering.errors import expect
-from lowering.ir import dims, ranges
+from lowering.ir import dims, dtypes, ranges
 from lowering.ir.attrs import Attribute, Attrs, flag, integer, number
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr
@@ -17,6 +17,7 @@ from lowering.ir.layouts import Layout, Piece
 from lowering.ir.operator import AxisMap, Kind, Operator, Trait
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType, TupleType
+from lowering.ops import lanes
 from lowering.ops.common import (
     Draft,
     along,
@@ -30,6 +31,9 @@ from lowering.ops.reductions import average
 
 _TRAITS = frozenset({Trait.NORMALIZES, Trait.ACCUMULATES})
 _AFFINE = {"epsilon": number(1e-5), "center": flag(True), "scale": flag(True)}
+_ZERO, _ONE = Range(0, 0), Range(1, 1)
+_MOST = 2**48  # elements that a machine can address
+_LEAST_EPSILON = 1e-30
 _WORK = {"accumulate": 2, "simple": 6}
 
 
@@ -90,6 +94,22 @@ def _batch_first_map(node: Expr) -> AxisMap:
     return AxisMap(inner.operands, inner.result, attrs)
 
 
+def _norm_range(node: Expr, x: Range, gamma: Range, beta: Range = _ZERO) -> Range:
+    """No standardized element exceeds the root of their number, provided that no sum of squares overflows."""
+    attrs, own = node.attrs, node.op.lanes and node.op.lanes(node)
+    assert own is not None
+    sizes = [dim for dim, label in zip(node.shape, own.operands[0], strict=True) if label < 0]
+    count = min(math.prod(dim if isinstance(dim, int) else _MOST for dim in sizes), _MOST)
+    greatest = dtypes.limits("float64" if node.dtype == "float64" else "float32")[1]
+    gamma, beta = (gamma if attrs["scale"] else _ONE), (beta if attrs.get("center") else _ZERO)
+    modest = x.magnitude < math.sqrt(greatest / 8 / max(count, 1)) and _LEAST_EPSILON < attrs["epsilon"] < 1
+    if not (modest and gamma.finite and beta.finite):
+        return ranges.full(node.dtype)
+    # Twice the bound, since runtimes take the variance from sums that cancel.
+    bound = 2 * (math.sqrt(count) * gamma.magnitude + beta.magnitude)
+    return ranges.between(-bound, bound, node.dtype, nan=x.nan)
+
+
 def _norm(
     name: str,
     normalize: Callable[[Attrs, Array], Any],
@@ -100,7 +120,20 @@ def _norm(
         return _affine(attrs, normalize(attrs, x.astype(float)), *vectors)
 
     arity = 3 if "center" in attributes else 2
-    return Operator(name, arity, Kind.OPAQUE, _norm_type, evaluate, attributes, _TRAITS, _WORK, axes=axes)
+    own_lanes = lanes.along_axis if axes is axis_attribute_map else lanes.per_instance
+    return Operator(
+        name,
+        arity,
+        Kind.OPAQUE,
+        _norm_type,
+        evaluate,
+        attributes,
+        _TRAITS,
+        _WORK,
+        _norm_range,
+        axes,
+        lanes=own_lanes,
+    )
 
 
 layer_norm = _norm(

@@ -16,6 +16,7 @@ from lowering.ir.expr import Expr
 from lowering.ir.operator import AxisMap, Kind, Operator, Trait
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType
+from lowering.ops import lanes, orders
 from lowering.ops import pointwise_ranges as bounds
 from lowering.ops.common import (
     Draft,
@@ -48,8 +49,10 @@ def pointwise(
     unit: str = "simple",
     result: str | None = None,
     attributes: Mapping[str, Attribute] | None = None,
+    order: orders.OrderRule | None = None,
+    linear: int = 0,
 ) -> Operator:
-    """The record of `function(*arrays, **attrs)` on operands of one dtype."""
+    """The record of `function(*arrays, **attrs)` on operands of one dtype, linear in so many of them."""
 
     def infer(attrs: Draft, *types: TensorType) -> TensorType:
         dtype = common_dtype(*types)
@@ -67,6 +70,9 @@ def pointwise(
         {unit: 1},
         rule,
         broadcast_map,
+        lanes=lanes.elementwise,
+        linear=slice(linear),
+        order=order,
     )
 
 
@@ -117,14 +123,43 @@ def _shift(function: Any) -> Callable[[Array, Array], Any]:
     return lambda x, by: function(x, by) if x.dtype.kind in "iu" else function(x.astype(int), by.astype(int))
 
 
-def _library(name: str, function: Any, unit: str, rule: Callable[..., Range] | None = None) -> Operator:
-    return pointwise(name, 1, function, FLOATS, Trait.ROUNDS, rule=rule, unit=unit)
+def _library(
+    name: str,
+    function: Any,
+    unit: str,
+    rule: Callable[..., Range] | None = None,
+    order: orders.OrderRule | None = None,
+) -> Operator:
+    return pointwise(name, 1, function, FLOATS, Trait.ROUNDS, rule=rule, unit=unit, order=order)
 
 
-add = pointwise("add", 2, np.add, NUMBERS, Trait.COMMUTES, Trait.ROUNDS, rule=bounds.add)
-subtract = pointwise("subtract", 2, np.subtract, NUMBERS, Trait.ROUNDS, rule=bounds.subtract)
-multiply = pointwise("multiply", 2, np.multiply, DTYPES, Trait.COMMUTES, Trait.ROUNDS, rule=bounds.multiply)
-divide = pointwise("divide", 2, _divide, DTYPES, Trait.ROUNDS, rule=bounds.divide, unit="divide")
+add = pointwise("add", 2, np.add, NUMBERS, Trait.COMMUTES, Trait.ROUNDS, rule=bounds.add, order=orders.add)
+subtract = pointwise(
+    "subtract", 2, np.subtract, NUMBERS, Trait.ROUNDS, rule=bounds.subtract, order=orders.add
+)
+multiply = pointwise(
+    "multiply",
+    2,
+    np.multiply,
+    DTYPES,
+    Trait.COMMUTES,
+    Trait.ROUNDS,
+    Trait.CONTRACTS,
+    rule=bounds.multiply,
+    order=orders.multiply,
+    linear=2,
+)
+divide = pointwise(
+    "divide",
+    2,
+    _divide,
+    DTYPES,
+    Trait.ROUNDS,
+    rule=bounds.divide,
+    unit="divide",
+    order=orders.divide,
+    linear=1,
+)
 floor_divide = pointwise(
     "floor_divide", 2, lambda a, b: np.floor(a / b) if a.dtype.kind == "f" else a // b, unit="divide"
 )
@@ -137,6 +172,7 @@ power = pointwise(
     FLOATS,
     Trait.ROUNDS,
     rule=bounds.power,
+    order=orders.power,
     unit="tanh",
 )
 maximum = _extreme("maximum", np.maximum, np.logical_and, bounds.maximum)
@@ -159,11 +195,13 @@ less = pointwise("less", 2, np.less, DTYPES, result="bool")
 less_equal = pointwise("less_equal", 2, np.less_equal, DTYPES, result="bool")
 greater = pointwise("greater", 2, np.greater, DTYPES, result="bool")
 greater_equal = pointwise("greater_equal", 2, np.greater_equal, DTYPES, result="bool")
-isnan = pointwise("isnan", 1, np.isnan, result="bool")
-isinf = pointwise("isinf", 1, np.isinf, result="bool")
+isnan = pointwise("isnan", 1, np.isnan, result="bool", rule=lambda node, x: Range(0, int(x.nan), whole=True))
+isinf = pointwise(
+    "isinf", 1, np.isinf, result="bool", rule=lambda node, x: Range(0, int(x.magnitude == INF), whole=True)
+)
 isfinite = pointwise("isfinite", 1, np.isfinite, result="bool")
 
-negative = pointwise("negative", 1, np.negative, rule=bounds.negative)
+negative = pointwise("negative", 1, np.negative, rule=bounds.negative, order=orders.negative, linear=1)
 abs_ = pointwise("abs", 1, np.abs, rule=bounds.absolute)
 sign = pointwise("sign", 1, np.sign, rule=bounds.sign)
 copy = pointwise("copy", 1, np.copy, DTYPES, Trait.MOVES, Trait.RESHAPES, rule=same_values)
@@ -172,10 +210,10 @@ ceil = _rounding("ceil", np.ceil, math.ceil)
 trunc = _rounding("trunc", np.trunc, math.trunc)
 round_ = _rounding("round", round_half_away, _round_bound)
 
-sqrt = _library("sqrt", np.sqrt, "divide", bounds.increasing(math.sqrt, least=0, domain_start=0))
+sqrt = _library("sqrt", np.sqrt, "divide", bounds.increasing(math.sqrt, least=0, domain_start=0), orders.sqrt)
 rsqrt = _library("rsqrt", lambda x: 1 / np.sqrt(x), "divide", bounds.rsqrt)
-exp = _library("exp", np.exp, "exp", bounds.increasing(math.exp, least=0))
-log = _library("log", np.log, "exp", bounds.increasing(math.log, domain_start=0, scale=1))
+exp = _library("exp", np.exp, "exp", bounds.increasing(math.exp, least=0), orders.exp)
+log = _library("log", np.log, "exp", bounds.increasing(math.log, domain_start=0, scale=1), orders.log)
 log2 = _library("log2", np.log2, "exp")
 log10 = _library("log10", np.log10, "exp")
 sigmoid = _library(
@@ -183,9 +221,10 @@ sigmoid = _library(
     _sigmoid,
     "exp",
     bounds.increasing(lambda x: 0.0 if x < -700 else 1 / (1 + math.exp(-x)), least=0, scale=1),
+    orders.sigmoid,
 )
-tanh = _library("tanh", np.tanh, "tanh", bounds.increasing(math.tanh, scale=1))
-erf = _library("erf", _erf, "tanh", bounds.increasing(math.erf, scale=1))
+tanh = _library("tanh", np.tanh, "tanh", bounds.increasing(math.tanh, scale=1), orders.tanh)
+erf = _library("erf", _erf, "tanh", bounds.increasing(math.erf, scale=1), orders.rises)
 sin = _library("sin", np.sin, "tanh", bounds.up_to_one(signed=True))
 cos = _library("cos", np.cos, "tanh", bounds.up_to_one(signed=True))
 tan = _library("tan", np.tan, "tanh")
@@ -214,6 +253,7 @@ def _clipping(name: str, attributes: Mapping[str, Attribute]) -> Operator:
     return Operator(
         name, 1, Kind.ELEMENTWISE, _clip_type, _clip, attributes, POINTWISE, {"simple": 1 + bool(attributes)},
         lambda node, x: bounds.clamped(x, *clip_bounds(node.attrs, node.dtype)), broadcast_map,
+        lanes=lanes.elementwise, order=orders.never_falls,
     )  # fmt: skip
 
 
@@ -225,13 +265,15 @@ leaky_relu = pointwise(
     lambda x, alpha: np.where(x > 0, x, x * alpha),
     FLOATS,
     Trait.ROUNDS,
+    rule=bounds.leaky_relu,
     attributes={"alpha": number(0.25)},
+    order=orders.sloped,
 )
 
 cast = Operator(
     "cast", 1, Kind.ELEMENTWISE, lambda attrs, x: TensorType(x.shape, attrs["dtype"]),
     lambda attrs, x: dtypes.convert(x, attrs["dtype"]), {"dtype": dtype_attribute()},
-    POINTWISE, {"simple": 1}, bounds.cast, broadcast_map,
+    POINTWISE, {"simple": 1}, bounds.cast, broadcast_map, lanes=lanes.elementwise,
 )  # fmt: skip
 
 
@@ -241,7 +283,8 @@ def _where_type(attrs: Draft, condition: TensorType, a: TensorType, b: TensorTyp
 
 where = Operator(
     "where", 3, Kind.BROADCAST, _where_type, lambda attrs, condition, a, b: np.where(condition != 0, a, b),
-    {}, POINTWISE, {"simple": 1}, same_values, broadcast_map, data_operands=slice(1, None),
+    {}, POINTWISE, {"simple": 1}, bounds.where, broadcast_map, data_operands=slice(1, None),
+    lanes=lanes.elementwise,
 )  # fmt: skip
 
 
@@ -259,7 +302,7 @@ def _per_channel(
 
     return Operator(
         name, 2, Kind.BROADCAST, infer, evaluate, {"axis": integer(1)}, frozenset({Trait.ROUNDS}),
-        work={"simple": 1}, bounds=rule, axes=axis_attribute_map,
+        work={"simple": 1}, bounds=rule, axes=axis_attribute_map, lanes=lanes.per_channel,
     )  # fmt: skip
 
 

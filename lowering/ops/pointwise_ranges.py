@@ -16,6 +16,7 @@ from lowering.ir.expr import Expr
 from lowering.ir.ranges import Range, between
 
 INF = math.inf
+_MAX_EXPONENT = 8
 MAX_SIZE = 2**63  # of a symbolic dimension
 
 
@@ -169,7 +170,39 @@ def rsqrt(node: Expr, x: Range) -> Range:
 
 
 def power(node: Expr, x: Range, exponent: Range) -> Range:
-    return between(0, INF, node.dtype, nan=x.nan) if exponent.only == 2 else ranges.full(node.dtype)
+    n = exponent.only
+    if n is None or not 0 < n <= _MAX_EXPONENT or (n != int(n) and x.low < 0):
+        return ranges.full(node.dtype)
+    # A runtime may round after each product.
+    high = (
+        float(min(x.magnitude, 1e38)) ** n * (1 + 16 * dtypes.epsilon(node.dtype))
+        if x.magnitude < 1e38
+        else INF
+    )
+    high += dtypes.smallest_normal(node.dtype)
+    return between(-high if n % 2 == 1 and x.low < 0 else 0, high, node.dtype, nan=x.nan)
+
+
+def gated(node: Expr, x: Range) -> Range:
+    """The range of `x` times a gate from 0 to 1, as in GELU. The gate may not quite reach 0."""
+    slack = 1 + library_error(node.dtype)
+    low = -0.4 * slack + min(x.low, 0) * library_error(node.dtype)
+    return between(low, max(x.high * slack, -low), node.dtype, nan=x.nan or x.low == -INF)
+
+
+def leaky_relu(node: Expr, x: Range) -> Range:
+    slope = dtypes.nearest(node.attrs["alpha"], node.dtype)
+    if not 0 < slope <= 1:
+        return ranges.full(node.dtype)
+    return between(min(x.low, 0), max(x.high, 0), node.dtype, nan=x.nan)
+
+
+def where(node: Expr, condition: Range, a: Range, b: Range) -> Range:
+    if condition.only is not None:
+        return a if condition.only else b
+    test = node.operands[0]
+    guards = test.op.name == "isnan" and test.operands[0] is node.operands[2]
+    return a.hull(replace(b, nan=False) if guards else b)
 
 
 def sign(node: Expr, x: Range) -> Range:

@@ -17,6 +17,7 @@ from lowering.ir.expr import Expr
 from lowering.ir.operator import Kind, Operator, Trait, Work
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType, elements
+from lowering.ops import lanes
 from lowering.ops.common import (
     Draft,
     averaged,
@@ -79,6 +80,7 @@ def _pool(
     return Operator(
         name, 1, Kind.ANCHOR, infer, evaluate, {**attributes, "layout": text(letters), "out_layout": text("")},
         frozenset(traits), work, bounds, layout_attribute_map, layout_attributes={"layout": letters},
+        lanes=lanes.image, linear=slice(int(averages)),
     )  # fmt: skip
 
 

@@ -231,7 +231,7 @@ def _product(name: str, plain: Operator, center: Callable[[Attrs, Array, Array, 
 
     return replace(
         plain, name=name, arity=6, infer=infer, evaluate=evaluate, work=work, bounds=None,
-        traits=frozenset[Trait](), data_operands=slice(2),
+        traits=frozenset[Trait](), data_operands=slice(2), lanes=None, linear=slice(0),
     )  # fmt: skip
 
 

@@ -18,7 +18,7 @@ from lowering.ir.layouts import Layout
 from lowering.ir.operator import AxisMap, Kind, Operator, Trait, Work
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType, elements
-from lowering.ops import pointwise_ranges
+from lowering.ops import lanes, orders, pointwise_ranges
 from lowering.ops.common import (
     Draft,
     averaged,
@@ -92,7 +92,18 @@ def _reduction(
 
     attributes = {"axis": integers(None), "keepdims": flag(False), "exclude": flag(False), **(extra or {})}
     return Operator(
-        name, arity, Kind.REDUCE, infer, evaluate, attributes, frozenset(traits), work, rule, _reduction_map
+        name,
+        arity,
+        Kind.REDUCE,
+        infer,
+        evaluate,
+        attributes,
+        frozenset(traits),
+        work,
+        rule,
+        _reduction_map,
+        lanes=lanes.reduction if arity == 1 else None,
+        linear=slice(int(function in (total, average))),
     )
 
 
@@ -176,7 +187,7 @@ def _index_range(node: Expr, x: Range) -> Range:
 
 _NUMBERS = (*dtypes.INTEGERS, *dtypes.FLOATS)
 _LAST = {"select_last_index": flag(False)}
-sum_ = _reduction("sum", total, Trait.ACCUMULATES, rule=_sum_range, accepts=_NUMBERS)
+sum_ = _reduction("sum", total, Trait.ACCUMULATES, Trait.CONTRACTS, rule=_sum_range, accepts=_NUMBERS)
 mean = _reduction(
     "mean",
     average,
@@ -236,6 +247,6 @@ def _log_softmax_range(node: Expr, x: Range) -> Range:
 softmax = Operator(
     "nn.softmax", 1, Kind.ANCHOR, _softmax_type, lambda attrs, x: np.exp(_log_softmax(attrs, x)),
     {"axis": integer(-1)}, frozenset({Trait.ACCUMULATES}), {"exp": 1, "accumulate": 2, "divide": 1},
-    _softmax_range, axis_attribute_map,
+    _softmax_range, axis_attribute_map, lanes=lanes.along_axis, order=orders.along_axis,
 )  # fmt: skip
 log_softmax = replace(softmax, name="nn.log_softmax", evaluate=_log_softmax, bounds=_log_softmax_range)

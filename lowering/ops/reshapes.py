@@ -15,6 +15,7 @@ from lowering.ir.layouts import Transform
 from lowering.ir.operator import Kind, Operator, Trait
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType
+from lowering.ops import lanes
 from lowering.ops.common import Draft, axes_in, axis_in, same_values
 
 COPY, INFER, COPY_REST, MERGE, SPLIT = 0, -1, -2, -3, -4  # Relay's codes in `newshape`
@@ -192,8 +193,9 @@ def _layout_transform_range(node: Expr, x: Range) -> Range:
 _TRANSFORM = frozenset({Trait.MOVES, Trait.TRANSFORM})
 transpose = Operator(
     "transpose", 1, Kind.INJECTIVE, _transpose_type, lambda attrs, x: x.transpose(attrs["axes"]),
-    {"axes": integers(None)}, _TRANSFORM,
+    {"axes": integers(None)}, _TRANSFORM | {Trait.CONTRACTS},
     lambda attrs, result, x: {"shuffle": attrs["axes"][-1:] != (x.rank - 1,)}, same_values,
+    lanes=lanes.transposed, linear=slice(1),
 )  # fmt: skip
 layout_transform = Operator(
     "layout_transform", 1, Kind.INJECTIVE, _layout_transform_type, _layout_transform,

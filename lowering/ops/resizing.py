@@ -27,6 +27,7 @@ from lowering.ir.expr import Expr
 from lowering.ir.operator import Kind, Operator, Trait, Work
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType
+from lowering.ops import lanes
 from lowering.ops.common import (
     Draft,
     along,
@@ -165,7 +166,7 @@ def _resizing(
     return Operator(
         name, 1, Kind.INJECTIVE, infer, evaluate, attributes, frozenset({Trait.RESAMPLES}),
         lambda attrs, result, x: _work(attrs, count), _bounds,
-        layout_attribute_map, layout_attributes={"layout": letters},
+        layout_attribute_map, layout_attributes={"layout": letters}, lanes=lanes.image,
     )  # fmt: skip
 
 
@@ -329,6 +330,7 @@ def _interpolating(name: str, arity: int, **attributes: Attribute) -> Operator:
     return Operator(
         name, arity, Kind.INJECTIVE, infer, evaluate, attributes | _INTERPOLATION, frozenset({Trait.RESAMPLES}),
         lambda attrs, result, *operands: _work(attrs, result.rank - 2), _bounds, data_operands=slice(1),
+        lanes=lanes.apart_from(lambda node: range(2, node.rank)), linear=slice(1),
     )  # fmt: skip
 
 

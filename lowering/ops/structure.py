@@ -7,6 +7,7 @@ from typing import Any
 from lowering.errors import TypeCheckError, expect
 from lowering.ir.attrs import anything, integer, text
 from lowering.ir.operator import Kind, Operator
+from lowering.ir.ranges import ANYTHING
 from lowering.ir.types import TupleType, Type, UnknownType
 from lowering.ops.common import Draft, same_values
 
@@ -41,6 +42,7 @@ stop_fusion = Operator(
 opaque = Operator(
     "opaque", None, Kind.OPAQUE, _declared_type, None,
     {"name": text(), "type": anything(), "source": anything(None)},
+    bounds=lambda node, *operands: getattr(node.attrs["source"], "range", ANYTHING),  # a shared weight's
     takes_any_type=True, is_pure=lambda attrs: False,
 )  # fmt: skip
 call = Operator(

@@ -15,7 +15,11 @@ from lowering.ir.program import as_program
 from lowering.ir.types import TupleType, elements
 from lowering.sizing import typical
 
-EVERY = [op for op in ops.OPERATORS.values() if can_sample(op) and op not in (ops.tuple_, ops.field)]
+EVERY = [
+    op
+    for op in ops.OPERATORS.values()
+    if can_sample(op) and not op.internal and op not in (ops.tuple_, ops.field)
+]
 # Rules have most to say about these, so they are drawn most.
 COMMON = [
     *[ops.cast, ops.add, ops.multiply] * 3,

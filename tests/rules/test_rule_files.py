@@ -20,6 +20,7 @@ from lowering.formats.relay.syntax import spell_value
 from lowering.ir import ranges
 from lowering.ir.expr import CONST, VAR
 from lowering.ir.program import function_of
+from lowering.ops import OPERATORS
 
 INPUT = re.compile(r"(\w+): (\w+)\[(.*)\](?: in (.*))?")
 
@@ -51,7 +52,8 @@ CASES = list(read_cases())
 
 def build(case, values):
     rng = np.random.default_rng(0)
-    scope = {name: getattr(eqsat.ops, name) for name in eqsat.ops.__all__}
+    scope = {op.name: op for op in OPERATORS.values() if op.internal}
+    scope |= {name: getattr(eqsat.ops, name) for name in eqsat.ops.__all__}
     scope |= {"np": np, "const": eqsat.const, "inf": np.inf, "dict": dict}
     scope["weights"] = lambda *shape, dtype="float32": eqsat.const(rng.uniform(0.25, 2, shape), dtype)
     others, options, code = [], {}, []

@@ -19,7 +19,9 @@ from eqsat.check.rules.values import Values
 from eqsat.check.rules.verdict import EXHAUSTED, PROVED, SAMPLED, Verdict, described
 from eqsat.rules import builtin_rules
 from eqsat.rules.language import Example, Rule
+from eqsat.search.policies import POLICIES
 from eqsat.search.saturate import Budget, saturate
+from eqsat.search.schedule import Scheduler
 from lowering.egraph.graph import Context
 from lowering.errors import EqsatError
 from lowering.formats.relay import read_relay
@@ -164,5 +166,6 @@ def _asserted(
         return []
     rules = list(dict.fromkeys([rule, *others]))
     budget = Budget(iterations=1 if len(rules) == 1 else 8)
-    graph = saturate(function_of(list(roots)), rules, Context(values.promised), budget).graph
+    scheduler = Scheduler({name: policy for name, policy in POLICIES.items() if name != rule.name})
+    graph = saturate(function_of(list(roots)), rules, Context(values.promised), budget, scheduler).graph
     return [(union.left, union.right) for union in graph.unions if union.reason == rule.name]

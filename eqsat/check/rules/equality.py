@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.check.rules.rounding import beyond_rounding
+from eqsat.check.rules.rounding import beyond_rounding, decided_otherwise
 from eqsat.check.rules.values import Values
 from lowering import ops
 from lowering.errors import EqsatError
@@ -57,6 +57,10 @@ def _other_bits(have: Array, want: Array) -> Array:
     return np.asarray((_bits(have) != _bits(want)) & ((have == have) | (want == want)))
 
 
+def _decides(node: Expr) -> bool:
+    return node.dtype == "bool" or Trait.INDEXES in node.op.traits or node.op is ops.field
+
+
 def _counterexample(
     left: Expr, right: Expr, results: dict[Expr, Any], values: Values, exact: bool
 ) -> str | None:
@@ -70,8 +74,12 @@ def _counterexample(
         return f"has the shape {have.shape}, not {want.shape}"
     if have.tobytes() == want.tobytes():
         return None
-    rounds = not exact and dtypes.is_float(left.dtype)
-    wrong = beyond_rounding(left, right, results, values.arrays) if rounds else _other_bits(have, want)
+    if not exact and dtypes.is_float(left.dtype):
+        wrong = beyond_rounding(left, right, results, values.arrays)
+    elif not exact and _decides(left):
+        wrong = decided_otherwise(left, right, results, values.arrays)
+    else:
+        wrong = _other_bits(have, want)
     if not wrong.any():
         return None
     at = np.unravel_index(np.argmax(wrong), wrong.shape)

@@ -18,6 +18,7 @@ import numpy as np
 from eqsat.check.rules.instances import MAX_ELEMENTS, leaf
 from eqsat.check.rules.samplers import can_sample, sample
 from eqsat.check.rules.values import Values, edge_values
+from eqsat.rules.examples import promise_of
 from eqsat.rules.guards import constant
 from lowering import ops
 from lowering.egraph.patterns import Pattern
@@ -96,7 +97,7 @@ def _near_value(value: Any, values: Values) -> Any:
         return values.pick((value + 1, value + 1, value - 1, -value, 0, 1, 2, 3))
     if isinstance(value, float):
         return _near_number(value, "float32", values)
-    if not value:
+    if not value or not isinstance(value, Sequence):
         return values.pick((0, 1, (0,), (1,)))
     items, at = list(value), values.integer(0, len(value) - 1)
     if values.chance(0.15):
@@ -273,7 +274,7 @@ def renamed(root: Expr, values: Values) -> Expr:
     change: dict[Expr, Expr] = {}
     for node in postorder([root]):
         if node.op is VAR and (name := node.attrs["name"]) not in fresh:
-            fresh[name] = values.input_within(node.type, values.promised.get(name))
+            fresh[name] = values.input_within(node.type, values.promised.get(name, promise_of(name)))
         change[node] = fresh[name] if node.op is VAR else Expr(node.op, node.operands, node.attrs, node.type)
     return _changed(root, change)
 

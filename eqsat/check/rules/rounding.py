@@ -76,3 +76,18 @@ def beyond_rounding(left: Expr, right: Expr, results: Mapping[Expr, Any], rng: n
             moved = np.abs(_nudged(side, results, error, rng) - value)
             wrong &= ~(np.isfinite(moved) & (excess <= np.minimum(moved, most)))
     return np.asarray(wrong)
+
+
+def decided_otherwise(
+    left: Expr, right: Expr, results: Mapping[Expr, Any], rng: np.random.Generator
+) -> Array:
+    """Where two indices or truth values differ, although rounding errors do not change the first."""
+    wrong = np.asarray(results[left] != results[right])
+    floats = {node.dtype for node in results if _is_float(node)}
+    for _ in range(_NUDGED_RUNS if floats else 0):
+        if not wrong.any():
+            break
+        wrong &= (
+            _nudged(left, results, max(map(dtypes.epsilon, floats)) * _ROUNDING_ERRORS, rng) == results[left]
+        )
+    return wrong

@@ -215,6 +215,29 @@ def _matrix_product(d: Draw) -> Expr:
     return d.op(*_product_operands(d, (1, *weight) if d.op is ops.batch_matmul else weight), **flags)
 
 
+def _einsum(d: Draw) -> Expr:
+    expect(d.x.rank, "needs an axis")
+    own, shared = "abcdefgh"[: d.x.rank], d.axes()
+    other = "".join(own[axis] for axis in shared) + "z"
+    result = d.values.random.sample(own + "z", d.values.integer(0, d.x.rank + 1))
+    y = d.operand(1, (*(d.x.shape[axis] for axis in shared), 2), d.x.dtype)
+    return ops.einsum([d.x, y], f"{own},{other}->{''.join(result)}")
+
+
+def _gemm(d: Draw) -> Expr:
+    expect(d.x.rank == 2, "takes a matrix")
+    flags, (alpha, beta) = d.flags("transA", "transB"), d.some((1, 0.5, -2), 2)
+    weight = (d.x.shape[not flags["transA"]], 3)[:: -1 if flags["transB"] else 1]
+    operands = [d.x, d.operand(1, weight, d.x.dtype), d.operand(2, (3,), d.x.dtype)]
+    return ops.gemm(operands[: d.values.integer(2, 3)], alpha, beta, **flags)
+
+
+def _gather_elements(d: Draw) -> Expr:
+    axis = d.axis()
+    indices = d.values.arrays.integers(_fixed(d.x.shape[axis]), size=list(map(_fixed, d.x.shape)))
+    return ops.gather_elements(d.x, constant(indices, "int64"), axis)
+
+
 def _spatial(d: Draw) -> Expr:
     """A pool or a resize: whichever of these attributes it has."""
     text, (_, _, *space) = d.layout(d.op.layout_attributes["layout"])
@@ -305,6 +328,13 @@ _SAMPLERS: dict[Operator, Sampler] = {
     ops.depth_to_space: lambda d: d.op(d.x, d.values.pick((1, 2, 2)), mode=d.values.pick(("DCR", "CRD"))),
     ops.space_to_depth: lambda d: d.op(d.x, d.values.pick((1, 2, 2))),
     ops.qnn_conv2d: _conv,
+    ops.einsum: _einsum,
+    ops.gemm: _gemm,
+    ops.trilu: lambda d: d.op(d.x, d.values.integer(-1, 1), **d.flags("upper")),
+    ops.gather_elements: _gather_elements,
+    ops.top_k: lambda d: d.op(d.x, d.values.integer(1, 2), d.axis(), **d.flags("largest")),
+    ops.sized_reshape: lambda d: d.op([d.x], _regrouped(d)),
+    ops.sized_broadcast: lambda d: d.op([d.x], _wider(d)),
     ops.cast: lambda d: ops.cast(d.x, d.values.dtype()),
     ops.cast_like: lambda d: ops.cast_like(d.x, d.operand(1, (2,), d.values.dtype())),
     ops.clip: _clip,

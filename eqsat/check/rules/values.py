@@ -174,7 +174,7 @@ class Values:
 def _fit(sizes: Mapping[str, int], nodes: Iterable[Expr]) -> bool:
     """Whether the calls type-check at these sizes. With symbols, they only had to at some."""
     try:
-        for node in (node for node in nodes if node.operands):
+        for node in (node for node in nodes if node.operands and "known" not in node.attrs):
             node.op.check([concrete(x.type, sizes) for x in node.operands], node.attrs)
     except TypeCheckError:
         return False

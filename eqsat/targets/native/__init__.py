@@ -37,7 +37,7 @@ class Native(Target):
         """Relay lacks the rms norm too, which is written only where the input has one or the user asks."""
         wanted = ops.rms_norm.name in kept or any(node.op is ops.rms_norm for node in function.nodes)
         banned = _NOT_IN_RELAY if wanted else (*_NOT_IN_RELAY, ops.rms_norm)
-        return lambda node: node.op not in banned
+        return lambda node: node.op not in banned and not node.op.internal
 
     def cost_model(self, profile: Profile, threads: int | None) -> CostModel:
         return Roofline(Machine.of(profile))

@@ -92,7 +92,9 @@ def _shifts_and_scales(node: Node) -> Iterator[tuple[Value, tuple[Node, ...]]]:
 def _is_folded(node: Node) -> bool:
     if node.op not in (ops.add, ops.multiply):
         return all(x.is_constant for x in node.operands[1:])
-    constant = next(x for x in node.operands if x.is_constant)
+    constant = next((x for x in node.operands if x.is_constant), None)
+    if constant is None:  # a fill, which rules replace by a constant
+        return False
     return is_per_channel(constant, node.value) or (node.op is ops.multiply and not shape_of(constant))
 
 

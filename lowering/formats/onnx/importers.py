@@ -14,7 +14,7 @@ from lowering.formats.onnx.reshapes import reshape_codes
 from lowering.formats.onnx.resizes import RESIZE_IMPORTERS
 from lowering.formats.onnx.shape_rules import expanded_shape, reshape_target
 from lowering.formats.onnx.spellings import starts_inside
-from lowering.formats.onnx.tensors import DTYPES, as_weight, read_tensor
+from lowering.formats.onnx.tensors import CODES, DTYPES, as_weight, read_tensor
 from lowering.formats.onnx.view import View
 from lowering.ir import dims, dtypes
 from lowering.ir.expr import CONST, Expr, apply, const, fields
@@ -23,6 +23,7 @@ from lowering.ir.types import TupleType
 from lowering.ops.common import axes_in
 from lowering.ops.movement import FAR
 from lowering.ops.reshapes import COPY, INFER
+from lowering.ops.sized import sized
 
 Importer: TypeAlias = Callable[[View], Expr | list[Expr]]
 
@@ -85,7 +86,9 @@ def _reshape(node: View) -> Expr:
         result = ops.reshape(x, codes, bool(node.get("allowzero", 0) and 0 in codes))
     else:
         codes = reshape_codes(x.shape, target)
-        expect(codes is not None, "the shape is not constant")
+        if codes is None:
+            expect(all(target), "the shape is not known")
+            return sized(ops.sized_reshape, x, tuple(filter(None, target)), node.params)
         result = ops.reshape(x, codes)
         determined = not any(node.sizes.zeros(x.shape[i]) for i, code in enumerate(codes) if code == COPY)
         expect(determined or result.shape == tuple(target), "beside an empty axis, any size fits")
@@ -158,8 +161,9 @@ def _expand(node: View) -> Expr:
     shape = expanded_shape(node)
     if shape == node.x.shape:
         return node.x
-    expect(dims.is_static(shape), "the shape is not constant")
-    return ops.broadcast_to(node.x, shape)
+    if dims.is_static(shape):
+        return ops.broadcast_to(node.x, shape)
+    return sized(ops.sized_broadcast, node.x, shape, node.params)
 
 
 def _constant_of_shape(node: View) -> Expr:
@@ -264,13 +268,47 @@ def _global_pool(records: tuple[Operator, ...], node: View) -> Expr:
 
 def _gemm(node: View) -> Expr:
     bias = node.optional(2)
-    scales = node.get("alpha"), node.get("beta")
-    expect(scales[0] == 1 and (bias is None or scales[1] == 1), "it is scaled")
+    if node.get("alpha") != 1 or (node.get("beta") != 1 and bias is not None):
+        expect(node.get("beta") or bias is None, "runtimes differ on a bias that is scaled by 0")
+        return _plain(ops.gemm, node)
     expect(node.x.rank == node[1].rank == 2, "it takes matrices")
     product = ops.matmul(node.x, node[1], transpose_a=node.get("transA"), transpose_b=node.get("transB"))
     result = product if bias is None else ops.add(product, bias)
     expect(result.shape == product.shape, "the bias is not known to fit")
     return result
+
+
+def _matmul(node: View) -> Expr:
+    if node[1].rank == 1 and node.x.rank and node.x.shape[-1:] == node[1].shape:
+        return ops.einsum(node.operands, "...k,k->...")
+    return ops.matmul(node.x, node[1])
+
+
+def _index(record: Operator, node: View) -> Expr:
+    """No runtime has an axis of 2**31 elements."""
+    expect(node.x.op is not CONST, "runtimes differ on a NaN")
+    found = record(
+        node.x, node.get("axis"), node.get("keepdims"), select_last_index=node.get("select_last_index", 0)
+    )
+    return ops.cast(found, "int64")
+
+
+def _top_k(node: View) -> list[Expr]:
+    expect(node.get("sorted", 1) and node.x.op is not CONST, "runtimes differ on the order")
+    return fields(ops.top_k(node.x, _only(node.get("k")), node.get("axis"), node.get("largest", 1)))
+
+
+def _eye(node: View) -> Expr:
+    expect(not node.get("k") and node.get("dtype") in (None, CODES[node.x.dtype]), "it is no plain identity")
+    return ops.eye_like(node.x)
+
+
+def _trilu(node: View) -> Expr:
+    k = node.operands[1:]
+    expect(all(x.op is CONST for x in k), "k is not constant")
+    return ops.trilu(
+        node.x, _only(k[0].attrs["value"].array().ravel().tolist()) if k else 0, node.get("upper")
+    )
 
 
 def _batch_norm(node: View) -> Expr:
@@ -300,6 +338,8 @@ IMPORTERS: dict[str, Importer] = {
     **{op_type: partial(_pool, records) for op_type, records in names.POOLS.items()},
     **{op_type: partial(_global_pool, records) for op_type, records in names.GLOBAL_POOLS.items()},
     **RESIZE_IMPORTERS,
+    "ArgMax": partial(_index, ops.argmax),
+    "ArgMin": partial(_index, ops.argmin),
     "BatchNormalization": _batch_norm,
     "Cast": _cast,
     "CastLike": _cast,
@@ -307,14 +347,18 @@ IMPORTERS: dict[str, Importer] = {
     "Concat": _concat,
     "ConstantOfShape": _constant_of_shape,
     "Dropout": _dropout,
+    "Einsum": partial(_plain, ops.einsum),
     "Expand": _expand,
+    "EyeLike": _eye,
+    "Trilu": _trilu,
     "Flatten": _flatten,
     "Gather": lambda node: ops.take(node.x, node[1], node.get("axis"), mode="fast"),
+    "GatherElements": partial(_plain, ops.gather_elements),
     "Gemm": _gemm,
     "Identity": lambda node: node.x,
     "InstanceNormalization": lambda node: ops.instance_norm(*node.operands, epsilon=node.get("epsilon")),
     "LayerNormalization": partial(_last_axis_norm, ops.layer_norm),
-    "MatMul": lambda node: ops.matmul(node.x, node[1]),
+    "MatMul": _matmul,
     "Mod": _mod,
     "Pad": _pad,
     "Reciprocal": lambda node: ops.divide(1, node.x),
@@ -325,6 +369,7 @@ IMPORTERS: dict[str, Importer] = {
     "Squeeze": _squeeze,
     "Sum": partial(_plain, ops.add),
     "Tile": _tile,
+    "TopK": _top_k,
     "Transpose": _transpose,
     "Unsqueeze": _unsqueeze,
 }

@@ -44,6 +44,9 @@ class Source:
     opset: int
     bodies: tuple[Body, ...] = ()
     declared: tuple[bytes, ...] = field(default=(), repr=False)  # its outputs' types, where none are inferred
+    # The axes of the first operand along which it works; none for an elementwise operator; None if that is unknown.
+    consumes: tuple[int, ...] | None = None
+    moves: bool = False  # every element of the result is one of the first operand
 
     def evaluate(self, *operands: Array) -> Any:
         from lowering.formats.onnx.runtime import run_node

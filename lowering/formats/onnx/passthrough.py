@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 from onnx import NodeProto, TypeProto, defs
 
 from lowering import ops
-from lowering.errors import EqsatError
+from lowering.errors import EqsatError, TypeCheckError
 from lowering.evaluate import evaluate
 from lowering.formats.onnx import graphs, opsets, runtime
 from lowering.formats.onnx.control import ReadBody
@@ -26,8 +27,16 @@ from lowering.ir import dims
 from lowering.ir.expr import Expr, fields
 from lowering.ir.operator import Operator
 from lowering.ir.types import TensorType, TupleType, Type, UnknownType, byte_size
+from lowering.ops.common import axes_in
 
 _NUMPY_DTYPES = set(CODES) - {"bfloat16"}
+_ELEMENTWISE = {
+    "Acos", "Acosh", "Asin", "Asinh", "Atanh", "BitShift", "Celu", "Cosh", "Elu", "IsInf", "Max", "Mean", "Min",
+    "Mish", "Mod", "Pow", "PRelu", "Round", "Selu", "Shrink", "Sinh", "Softplus", "Softsign", "Sum", "Swish",
+    "ThresholdedRelu",
+}  # fmt: skip
+_REDUCTIONS = {"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare"}
+_MOVES = {"Expand", "Flatten", "GatherND", "Reshape", "Slice", "Squeeze", "Tile", "Unsqueeze"}
 
 
 def passed(node: View, schema: defs.OpSchema, scope: Scope, label: Label, *, as_written: bool) -> list[Expr]:
@@ -77,7 +86,24 @@ def opaque(
 
 
 def _source(node: View, facts: Facts) -> Source:
-    return Source(_template(node.proto, facts.folder).SerializeToString(), node.opset)
+    template = _template(node.proto, facts.folder).SerializeToString()
+    if node.proto.domain not in STANDARD:
+        return Source(template, node.opset)
+    return Source(template, node.opset, consumes=_consumed(node), moves=node.proto.op_type in _MOVES)
+
+
+def _consumed(node: View) -> tuple[int, ...] | None:
+    name = node.proto.op_type
+    with suppress(TypeCheckError):
+        if name in _ELEMENTWISE and node.opset >= opsets.OLDEST:
+            return ()
+        if name in _REDUCTIONS:
+            return axes_in(node.integers("axes") or (), node.x.rank) or None
+        if name == "LpNormalization" or (name == "Hardmax" and node.opset >= 13):
+            return axes_in([node.get("axis")], node.x.rank)
+        if name == "CumSum" and isinstance(axis := next(iter(node.vector(1)), None), int):
+            return axes_in([axis], node.x.rank)
+    return None
 
 
 def _node(

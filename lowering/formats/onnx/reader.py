@@ -94,7 +94,13 @@ class Reader:
         proto, op_type, outputs, domain = wired.proto, wired.op_type, wired.outputs, wired.proto.domain
         inputs = [place.value(name, proto) if name else None for name in wired.inputs]
         standard = domain in STANDARD
-        node = View(proto, inputs, opset if standard else self.imports.get(domain, 1), self.facts.sizes)
+        node = View(
+            proto,
+            inputs,
+            opset if standard else self.imports.get(domain, 1),
+            self.facts.sizes,
+            place.scope.params,
+        )
         metadata = tuple([(entry.key, entry.value) for entry in proto.metadata_props[:]])
         label = Label(proto.name, proto.doc_string, metadata)
         function, calls = self.functions.called_by(proto), self.functions.open

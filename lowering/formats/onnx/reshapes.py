@@ -19,7 +19,7 @@ from lowering.ir.dims import Dim, Shape
 from lowering.ir.expr import Expr
 from lowering.ops.reshapes import COPY, INFER
 
-RESHAPES = (ops.reshape, ops.reverse_reshape, ops.reshape_like, ops.batch_flatten)
+RESHAPES = (ops.reshape, ops.reverse_reshape, ops.reshape_like, ops.batch_flatten, ops.sized_reshape)
 
 
 def reshape_codes(source: Shape, target: Sequence[Dim | None]) -> list[int] | None:
@@ -79,7 +79,7 @@ def measured_shape(node: Expr) -> Operand:
     parts: list[Operand] = []
     for is_fixed, run in groupby(node.shape, lambda dim: isinstance(dim, int)):
         sizes = tuple(run)
-        parts += [np.asarray(sizes, np.int64)] if is_fixed else _measured(sizes, node.operands)
+        parts += [np.asarray(sizes, np.int64)] if is_fixed else _measured(sizes, node.operands[::-1])
     return parts[0] if len(parts) == 1 else call("Concat", *parts, axis=0)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from lowering import ops
 from lowering.errors import EqsatError
 from lowering.ir import dims, dtypes
-from lowering.ir.dims import Derived, Dim
+from lowering.ir.dims import Dim
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import CONST, Expr
 from lowering.ir.operator import Operator, Trait
@@ -31,15 +31,6 @@ def is_tracked(type: Type) -> bool:
 
 def is_unwieldy(size: Size) -> bool:
     return len(str(size)) > _LONGEST_FORMULA
-
-
-def symbols(dim: Dim) -> Iterator[str]:
-    for monomial, _ in () if isinstance(dim, int) else dim.terms:
-        for factor in monomial:
-            if isinstance(factor, Derived):
-                yield from itertools.chain.from_iterable(map(symbols, factor.parts))
-            else:
-                yield factor
 
 
 def as_elements(sizes: Sequence[Size], shape: Sequence[Any]) -> Array:

@@ -21,6 +21,7 @@ from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr
 from lowering.ir.operator import Operator
 from lowering.ir.types import TupleType, elements
+from lowering.ops.contractions import subscripts
 from lowering.ops.movement import END, FAR
 from lowering.ops.pointwise import clip_bounds
 from lowering.ops.reshapes import INFER, transform_of
@@ -113,6 +114,35 @@ def _index(op_type: str, node: Expr, opset: int) -> Operand:
         select_last_index=int(attrs["select_last_index"]) or None,
     )  # fmt: skip
     return cast(found, node.dtype)
+
+
+def _top_k(node: Expr, opset: int) -> Operand:
+    attrs = node.attrs
+    return call(
+        "TopK",
+        node.operands[0],
+        outputs=2,
+        k=attrs["k"],
+        axis=attrs["axis"],
+        largest=None if attrs["largest"] else 0,
+    )
+
+
+def _einsum(node: Expr, opset: int) -> Operand:
+    (first, *others), result = subscripts(node.attrs["equation"])
+    by_vector = first and others == [first[-1]] and result == first[:-1] and len(set(first)) == len(first)
+    if by_vector and node.operands[0].shape[-1:] == node.operands[1].shape:
+        return call("MatMul", *node.operands)
+    return _plain("Einsum", node, opset)
+
+
+def _gemm(node: Expr, opset: int) -> Operand:
+    return call("Gemm", *node.operands, **{name: value + 0 for name, value in node.attrs.items()})
+
+
+def _trilu(node: Expr, opset: int) -> Operand:
+    k = [_scalar(node.attrs["k"], "int64")] if node.attrs["k"] else []
+    return call("Trilu", *node.operands, *k, upper=int(node.attrs["upper"]))
 
 
 def _softmax(op_type: str, node: Expr, opset: int) -> Operand:
@@ -250,7 +280,8 @@ SPELLINGS: dict[Operator, Spelling] = {
     **dict.fromkeys((ops.ones, ops.ones_like), _constant_fill(1)),
     **dict.fromkeys((ops.full, ops.full_like), lambda node, opset: _filled(node, opset, node.operands[-1])),
     **dict.fromkeys(
-        (ops.broadcast_to, ops.broadcast_to_like), lambda n, opset: _filled(n, opset, n.operands[0])
+        (ops.broadcast_to, ops.broadcast_to_like, ops.sized_broadcast),
+        lambda n, opset: _filled(n, opset, n.operands[0]),
     ),
     ops.divide: _divide,
     ops.rsqrt: lambda node, opset: call("Div", _scalar(1, node.dtype), call("Sqrt", node.operands[0])),
@@ -275,5 +306,11 @@ SPELLINGS: dict[Operator, Spelling] = {
     ops.reverse: _reverse,
     ops.take: _take,
     ops.tile: _tile,
+    ops.top_k: _top_k,
+    ops.einsum: _einsum,
+    ops.gemm: _gemm,
+    ops.trilu: _trilu,
+    ops.eye_like: partial(_plain, "EyeLike"),
+    ops.gather_elements: partial(_plain, "GatherElements"),
     ops.pad: _pad,
 }

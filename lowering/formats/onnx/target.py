@@ -16,6 +16,7 @@ from lowering.formats.onnx.resizes import RESIZES
 from lowering.formats.onnx.spellings import SPELLINGS
 from lowering.ir.dims import Dim
 from lowering.ir.expr import CONST, VAR, Expr
+from lowering.ir.operator import Trait
 
 _SPELLINGS = SPELLINGS | LAYERS | RESIZES
 STRUCTURAL = (VAR, CONST, ops.tuple_, ops.field)
@@ -59,11 +60,14 @@ class Target:
                 raise TypeCheckError(f"it has no such {written.op_type} for {written.dtype}")
         return spelled
 
-    def takes_bias(self, layer: Expr) -> bool:
-        return layer.op in BIASED
+    def may_join(self, layer: Expr) -> bool:
+        return layer.op in BIASED or Trait.INDEXES in layer.op.traits
 
     def joined(self, node: Expr, position: int, layer: Expr) -> Call | None:
         """One call, if there is one, for a node and the layer that is its operand at `position`."""
+        if Trait.INDEXES in layer.op.traits:  # ONNX finds an int64, which need not go through int32
+            narrowed = self.spell(layer) if node.op is ops.cast and node.dtype == "int64" else None
+            return calls_in(narrowed, self.opset)[0] if narrowed is not None else None
         try:
             joint = with_bias(node, position, layer, self.opset)
         except TypeCheckError:

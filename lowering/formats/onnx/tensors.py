@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from lowering.formats.onnx.graphs import held_tensors, without
 from lowering.ir import dtypes
 from lowering.ir.constant import Constant
 from lowering.ir.dtypes import Array
+from lowering.ir.ranges import ANYTHING, Range
 from lowering.ir.types import TensorType
 
 # ONNX's own conversions from and to NumPy know bfloat16 only from version 1.19 on.
@@ -32,6 +34,11 @@ class Stored:
     header: TensorProto
     size: int = 0
     read: Callable[[], Array] | None = None
+
+    @cached_property
+    def range(self) -> Range:
+        weight = as_weight(self)
+        return ANYTHING if weight is None else weight.range
 
     def whole(self) -> TensorProto:
         tensor = without(self.header)

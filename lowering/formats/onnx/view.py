@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from onnx import NodeProto, helper
@@ -13,7 +14,15 @@ from lowering.ir.expr import CONST, Expr
 
 
 class View:
-    def __init__(self, proto: NodeProto, inputs: list[Expr | None], opset: int, sizes: Sizes) -> None:
+    def __init__(
+        self,
+        proto: NodeProto,
+        inputs: list[Expr | None],
+        opset: int,
+        sizes: Sizes,
+        params: Sequence[Expr] = (),
+    ) -> None:
+        self.params = params  # of the function that it is in
         self.proto, self.inputs, self.opset, self.sizes = proto, inputs, opset, sizes
         self.attributes = {attribute.name: attribute for attribute in proto.attribute[:]}
         self.unread = set(self.attributes)  # an attribute that an importer ignored may change the meaning

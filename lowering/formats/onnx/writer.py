@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
@@ -58,6 +58,9 @@ class _Graph:
     outputs: list[_Value] = field(default_factory=list)
     nodes: list[_Node] = field(default_factory=list)
     constants: dict[Constant | Stored | int, _Value] = field(default_factory=dict)
+    helpers: dict[Hashable, _Values] = field(
+        default_factory=dict
+    )  # parts of spellings, such as computed shapes
     is_main: bool = False
 
     def add(self, call: Call, label: Label, inputs: _Values) -> _Values:
@@ -146,7 +149,7 @@ def joints_of(function: Function, target: Target) -> dict[Expr, tuple[Expr, Call
     for node in function.nodes:
         for position, inner in enumerate(node.operands):
             if (
-                target.takes_bias(inner)
+                target.may_join(inner)
                 and node not in joints
                 and readers[inner] == 1
                 and (joint := target.joined(node, position, inner))
@@ -221,7 +224,12 @@ class _Writer:
             return [self._constant(operand if isinstance(operand, Constant) else Constant.of(operand), graph)]
         call = operand.in_opset(self.target.opset)
         inputs = [None if x is None else _present(self._operand(x, values, graph))[0] for x in call.inputs]
-        return graph.add(call, label or _UNLABELLED, inputs)
+        if label is not None:
+            return graph.add(call, label, inputs)
+        key = (call.op_type, repr(call.attributes), *inputs)
+        if key not in graph.helpers:
+            graph.helpers[key] = graph.add(call, _UNLABELLED, inputs)
+        return graph.helpers[key]
 
     def _constant(self, constant: Constant, graph: _Graph) -> _Value:
         """Weights are written once, in the main graph. Small ones stay where shape inference sees them."""

@@ -40,6 +40,7 @@ ROWS = (
     _row("astype", "cast", "dtype"),
     _row("permute_dims", "transpose", "axes"),
     _row("concat", "concatenate", "axis"),
+    _row("einsum", subscripts="equation"),
     _row("split", same="indices_or_sections axis"),
     _row("take", same="axis mode"),
     _row("repeat", same="repeats axis"),

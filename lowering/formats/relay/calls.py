@@ -13,7 +13,7 @@ from lowering.ir.operator import Operator
 
 T = TypeVar("T")
 _NOT_CALLS = (VAR, ops.tuple_, ops.field, ops.opaque, ops.call)
-CALLABLE = {name: op for name, op in ops.OPERATORS.items() if op not in _NOT_CALLS}
+CALLABLE = {name: op for name, op in ops.OPERATORS.items() if op not in _NOT_CALLS and not op.internal}
 # For an operator with a list of operands: how many equally long tuples come first, and how many follow.
 _GROUPS = {ops.qnn_concatenate: (3, 2)}
 

@@ -7,7 +7,9 @@ once. Several positions share each load of the weight, and their sums stay in re
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 from eqsat.targets.native.indices import Position, counter, loops_of
@@ -31,6 +33,7 @@ from lowering.ir import dtypes, layouts
 from lowering.ir.expr import Expr
 from lowering.ir.layouts import Layout, Piece
 from lowering.ops.common import layout_of, result_layout
+from lowering.ops.contractions import subscripts
 
 _ACCUMULATORS = 12  # of 16 vector registers; the rest hold operands
 _CACHED_WEIGHT = 1 << 18  # bytes that stay in the second-level cache while the data streams past
@@ -181,9 +184,28 @@ def multiplied(space: Workspace, node: Expr, x: Tensor, w: Tensor, *, is_stored:
     return _contraction(shape, weight.dtype, data.shape[-1:], factors)
 
 
+def _einsum(space: Workspace, node: Expr, *operands: Tensor) -> Element:
+    terms, result = subscripts(node.attrs["equation"])
+    factors = [_factor(x, node.dtype) for x in operands]
+    axes = (pair for term, x in zip(terms, operands, strict=True) for pair in zip(term, x.shape, strict=True))
+    summed = dict(
+        sorted(((letter, n) for letter, n in axes if letter not in result), key=lambda pair: pair[1] != 1)
+    )
+
+    def pair(position: Position, inner: Position) -> tuple[Value, Value]:
+        at = dict(zip([*result, *summed], position + inner, strict=True))
+        first, *rest = (
+            x.broadcast(tuple(map(at.__getitem__, term))) for term, x in zip(terms, factors, strict=True)
+        )
+        return first, reduce(operator.mul, rest) if rest else literal(1, first.dtype)
+
+    return _contraction(sizes(node.shape), factors[0].dtype, list(summed.values()), pair)
+
+
 ROWS: dict[str, Callable[..., Any]] = {
     **{f"nn.conv{count}d": _conv for count in (1, 2, 3)},
     **{f"nn.conv{count}d_transpose": _conv_transpose for count in (1, 2, 3)},
     "nn.contrib_depthwise_conv2d_NCHWc": _conv,
+    "einsum": _einsum,
     **dict.fromkeys(("nn.dense", "nn.matmul", "nn.batch_matmul"), multiplied),
 }

@@ -1,0 +1,112 @@
+"""Hints for the general algebra."""
+
+from __future__ import annotations
+
+from eqsat.rules.enlargements import BROADCASTS
+from eqsat.search.demand import axes_before, partly_read_axes
+from eqsat.search.hints import Bound
+from eqsat.search.schedule import worthwhile
+from lowering import ops
+from lowering.egraph.terms import Term
+from lowering.ir import dims
+from lowering.ir.operator import Trait
+
+SELECTING = (
+    "select_early",
+    "select_before_sum",
+    "select_before_reshape",
+    "select_among_merged_lanes",
+    "downsize_early",
+)
+# Other rules cut what they have just joined or padded, which would only be undone.
+_WANTED = {None, *SELECTING, "split_as_slice", "compose_slices", "slice_of_concatenate"}
+_RESPELLING = {"flatten_rows", "compute_before_reshape", "sum_before_reshape", "merge_siblings"}
+_MOST_SELECTIONS = 6  # of one value; windows that grow along several paths would otherwise multiply
+_REACH = 6
+_READ_WHOLE = (ops.tuple_, ops.foreign, ops.opaque)
+
+
+def _selected_axes(root: Term) -> list[int]:
+    if root.op is ops.take:
+        return [root.attrs["axis"] or 0]
+    return [axis for axis, dim in enumerate(root.shape) if dim != root.operands[0].shape[axis]]
+
+
+def _comes_from_weights(x: Term, axis: int, reach: int) -> bool:
+    """Whether the axis is that of some filters or columns, so that its parts are apart from the start."""
+    node = x.eclass.members[0]
+    carriers = [
+        (y, at)
+        for position, y in enumerate(node.operands)
+        if not y.is_constant
+        for at in axes_before(node, position, axis)
+        if y.shape[at] != 1
+    ]
+    if not carriers:
+        return (
+            Trait.ACCUMULATES in node.op.traits and len(node.operands) == 2 and node.operands[1].is_constant
+        )
+    return (
+        reach > 0
+        and node.op is not ops.concatenate
+        and all(_comes_from_weights(y, at, reach - 1) for y, at in carriers)
+    )
+
+
+def reads_a_part(bound: Bound) -> None:
+    root = bound["root"]
+    x, axes = root.operands[0].eclass.members[0], _selected_axes(root)
+    if not x.is_input:
+        worthwhile(
+            {root.author, root.eclass.members[0].author} <= _WANTED,
+            "the selection is part of another rewrite",
+        )
+    else:
+        kept = any(reader.is_input and reader.op in _READ_WHOLE for reader in x.readers)
+        apart = not kept and (root.op is not ops.take or root.operands[1].is_constant)
+        worthwhile(
+            not partly_read_axes(x).isdisjoint(axes)
+            or (apart and any(_comes_from_weights(x, at, _REACH) for at in axes)),
+            "the whole value is read anyway",
+        )
+    earlier = {user.eclass for user in x.users(root.op) if user.id < root.id and user.author in SELECTING}
+    worthwhile(len(earlier) < _MOST_SELECTIONS, "the value has enough selections")
+
+
+def enlarges(bound: Bound) -> None:
+    root, wide, x = bound["root"], bound["wide"], bound["x"]
+    worthwhile(
+        Trait.MOVES not in root.op.traits or root.op is ops.transpose, "the operator only moves elements"
+    )
+    worthwhile(wide.author not in SELECTING, "the gather has just been moved the other way")
+    if wide.op not in BROADCASTS and not x.is_constant:
+        before, after = (dims.product(y.shape) for y in (x, wide))
+        fixed = isinstance(before, int) and isinstance(after, int)
+        worthwhile(
+            dims.fixed(after) > dims.fixed(before) if fixed else not _has_constant_indices(wide),
+            "nothing is enlarged",
+        )
+
+
+def _has_constant_indices(wide: Term) -> bool:
+    return wide.op is ops.take and wide.operands[1].is_constant
+
+
+def sums_tables(bound: Bound) -> None:
+    def is_table(x: Term) -> bool:
+        return x.is_constant or any(node.operands[0].is_constant for node in x.producers(ops.take))
+
+    worthwhile(bound["w"].is_constant and is_table(bound["a"]) and is_table(bound["b"]), "a term is no table")
+
+
+def has_symbolic_rows(bound: Bound) -> None:
+    """The runtime flattens fixed sizes itself."""
+    worthwhile(bound["w"].is_constant and bound["bias"].is_constant, "the weights are not constant")
+    worthwhile(not dims.is_static(bound["x"].shape), "the sizes are fixed")
+    is_no_respelling(bound)
+
+
+def is_no_respelling(bound: Bound) -> None:
+    worthwhile(
+        bound["root"].author not in _RESPELLING, "the same is tried on the form that this one comes from"
+    )

@@ -1,0 +1,120 @@
+"""Products that ONNX has and Relay's core lacks: an Einstein sum, and a matrix product with scales."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from string import ascii_letters
+from typing import Any
+
+import numpy as np
+
+from lowering.errors import expect
+from lowering.ir import dims, dtypes
+from lowering.ir.attrs import Attrs, flag, number, text
+from lowering.ir.dims import Dim, Shape
+from lowering.ir.dtypes import Array
+from lowering.ir.expr import Expr
+from lowering.ir.facts import Lanes
+from lowering.ir.operator import Kind, Operator, Trait, Work
+from lowering.ir.types import TensorType
+from lowering.ops.common import Draft, common_dtype, expect_float
+
+
+def subscripts(equation: str) -> tuple[list[str], str]:
+    """Those of the operands, and of the result."""
+    terms, _, result = equation.partition("->")
+    return terms.split(","), result
+
+
+def _explicit(equation: str, ranks: Sequence[int]) -> str:
+    """With letters in place of ellipses, and with the result's subscripts."""
+    equation = equation.replace(" ", "").replace("...", ".")
+    (terms, result), spare = (
+        subscripts(equation),
+        [letter for letter in ascii_letters if letter not in equation],
+    )
+    expect(set("".join(terms) + result) <= {*ascii_letters, "."}, "the subscripts must be letters")
+    expect(len(terms) == len(ranks), "there must be one term an operand")
+    counts = [rank - len(term.replace(".", "")) for term, rank in zip(terms, ranks, strict=True)]
+    expect(all(n == n * t.count(".") >= 0 for n, t in zip(counts, terms, strict=True)), "a term does not fit")
+    expect(max(counts) <= len(spare), "there are too many axes")
+    batch = "".join(spare[: max(counts)])
+    if "->" not in equation:
+        result = "." + "".join(sorted(x for x, n in Counter("".join(terms)).items() if n == 1 and x != "."))
+    expect("." in result or not batch, "an ellipsis cannot be summed")
+    terms = [term.replace(".", batch[len(batch) - n :]) for term, n in zip(terms, counts, strict=True)]
+    result = result.replace(".", batch)
+    expect(len(set(result)) == len(result) and set(result) <= set("".join(terms)), "the result does not fit")
+    return f"{','.join(terms)}->{result}"
+
+
+def _extents(terms: Sequence[str], shapes: Sequence[Shape]) -> dict[str, Dim]:
+    """Axes of different operands broadcast. Those of a diagonal must be equal."""
+    extents: dict[str, Dim] = {}
+    for term, shape in zip(terms, shapes, strict=True):
+        own = dict(zip(term, shape, strict=True))
+        expect(tuple(map(own.get, term)) == shape, "a diagonal's axes are not known to be equal")
+        extents |= {
+            letter: dims.broadcast((dim,), (extents.get(letter, 1),))[0] for letter, dim in own.items()
+        }
+    return extents
+
+
+def _einsum_type(attrs: Draft, *types: TensorType) -> TensorType:
+    dtype = common_dtype(*types)
+    attrs["equation"] = _explicit(attrs["equation"], [x.rank for x in types])
+    terms, result = subscripts(attrs["equation"])
+    extents = _extents(terms, [x.shape for x in types])
+    return TensorType(tuple(extents[letter] for letter in result), dtype)
+
+
+def _einsum(attrs: Attrs, *arrays: Array) -> Any:
+    wide = (x.astype(np.float64) if dtypes.is_float(x.dtype.name) else x for x in arrays)
+    return np.einsum(attrs["equation"], *wide, optimize=len(arrays) > 2)
+
+
+def _einsum_work(attrs: Attrs, type: TensorType, *types: TensorType) -> Work:
+    terms, result = subscripts(attrs["equation"])
+    extents = _extents(terms, [x.shape for x in types])
+    return {"multiply_add": math.prod(dims.fixed(n) for letter, n in extents.items() if letter not in result)}
+
+
+def _einsum_lanes(node: Expr) -> Lanes:
+    terms, result = subscripts(node.attrs["equation"])
+    return Lanes(tuple(tuple(result.index(x) if x in result else -ord(x) for x in term) for term in terms))
+
+
+einsum = Operator(
+    "einsum", None, Kind.OPAQUE, _einsum_type, _einsum, {"equation": text()},
+    frozenset({Trait.ACCUMULATES, Trait.CONTRACTS}), _einsum_work, lanes=_einsum_lanes, linear=slice(None),
+)  # fmt: skip
+
+
+def _gemm_type(attrs: Draft, *types: TensorType) -> TensorType:
+    expect(
+        len(types) in (2, 3) and types[0].rank == types[1].rank == 2, "takes two matrices, and perhaps a bias"
+    )
+    expect_float(types[0])
+    (rows, depth), (inner, columns) = (
+        x.shape[:: -1 if attrs[name] else 1] for x, name in zip(types, ("transA", "transB"), strict=False)
+    )
+    expect(dims.may_equal(depth, inner), f"the inner dimensions differ: {depth} and {inner}")
+    shapes = [(rows, columns), *(bias.shape for bias in types[2:])]
+    expect(dims.broadcast(*shapes) == shapes[0], "the bias is not known to fit")
+    return TensorType(shapes[0], common_dtype(*types))
+
+
+def _gemm(attrs: Attrs, *arrays: Array) -> Any:
+    a, b, *bias = map(dtypes.widened, arrays)
+    product = (a.T if attrs["transA"] else a) @ (b.T if attrs["transB"] else b) * attrs["alpha"]
+    return product + bias[0] * attrs["beta"] if bias else product
+
+
+gemm = Operator(
+    "gemm", None, Kind.OPAQUE, _gemm_type, _gemm,
+    {"alpha": number(1.0), "beta": number(1.0), "transA": flag(False), "transB": flag(False)},
+    frozenset({Trait.ACCUMULATES}),
+    lambda attrs, result, a, *rest: {"multiply_add": dims.fixed(a.shape[not attrs["transA"]])}, internal=True,
+)  # fmt: skip
