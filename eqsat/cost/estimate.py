@@ -37,6 +37,23 @@ def moved_bytes(nodes: Sequence[Node]) -> float:
     return read.total() + nodes[-1].value.bytes
 
 
+def _is_folded_norm(node: Node) -> bool:
+    """Of a fixed program: whether it is a batch norm that can go into the weights of the product before it."""
+    if node.op is not ops.batch_norm or node.attrs["training"]:
+        return False
+    x, *vectors = node.operands
+    layers = [
+        each for y in (x, *(n.operands[0] for n in x.nodes if n.op is ops.bias_add)) for each in y.nodes
+    ]
+    return x.uses == 1 and all(vector.is_constant for vector in vectors) and any(map(is_product, layers))
+
+
+def _ends_folded_norm(x: Value, reader: Kernel) -> bool:
+    is_private = x.uses == sum(x in node.operands for node in reader.nodes)
+    norms = (norm for node in x.nodes if node.op is ops.field for norm in node.operands[0].nodes)
+    return is_private and any(map(_is_folded_norm, norms))
+
+
 class Estimate(Runtime):
     """Nanoseconds. A kernel is an operator, or a spelled activation or norm, with the simple operators after it.
 
@@ -74,7 +91,18 @@ class Estimate(Runtime):
         return _OPEN if fits and self.follows(node) else None
 
     def cost(self, kernel: Kernel) -> float:
-        return self.time(list(_condensed(kernel.nodes)))
+        """A search prices a batch norm as a kernel, and so folds it. That gains nothing, since runtimes do too."""
+        nodes = list(_condensed(kernel.nodes))
+        if _is_folded_norm(nodes[0]):
+            x, *vectors = nodes[0].operands
+            return x.elements * _STEP_NS["simple"] + sum(vector.bytes for vector in vectors) * self.byte_ns
+        data = [x for x in nodes[0].operands if not x.is_constant]
+        if self.follows(nodes[0]) and len(data) == 1 and _ends_folded_norm(data[0], kernel):
+            vectors = list(dict.fromkeys(x for node in nodes for x in node.operands if x.is_constant))
+            return (
+                sum(map(self.arithmetic_ns, nodes)) + sum(vector.bytes for vector in vectors) * self.byte_ns
+            )
+        return self.time(nodes)
 
     def groups(self, snapshot: Snapshot) -> Iterator[Sequence[Node]]:
         condensed = _condensed([node for value in snapshot.values for node in value.nodes])

@@ -15,6 +15,7 @@ from graphlib import CycleError, TopologicalSorter
 from eqsat.cost.protocol import CostModel, Kernel, Runtime
 from eqsat.search.choose import Chosen, Explored, chosen_as
 from eqsat.search.run import Run
+from lowering import ops
 from lowering.egraph.graph import Union
 from lowering.egraph.snapshot import snapshot_of_function
 from lowering.egraph.terms import EClass, Term
@@ -81,13 +82,18 @@ def timing_model(model: CostModel, run: Run) -> Runtime:
 def side_of(function: Function, known: Sequence[Kernel], model: Runtime, run: Run) -> Side:
     """`known` are the function's kernels under the model, if they have been worked out."""
     groups = () if known else model.groups(snapshot_of_function(function, run.view))
+    folded: set[Expr] = set()  # by the runtime, when it loads the model
+    for node in function.nodes:
+        if node.op is not VAR and node.op is not ops.opaque and folded.issuperset(node.operands):
+            folded.add(node)
     steps = []
     for kernel in known or [Kernel.of(nodes) for nodes in groups if nodes[-1].kind is not Kind.FREE]:
         anchor = max(
             kernel.nodes, key=lambda n: ("multiply_add" in n.work, n.value.elements * sum(n.work.values()))
         )
         nodes = tuple(node.expr for node in kernel.nodes)
-        steps.append(Step(nodes, anchor.expr, "multiply_add" in anchor.work, model.cost(kernel)))
+        ns = 0.0 if nodes[-1] in folded else model.cost(kernel)
+        steps.append(Step(nodes, anchor.expr, "multiply_add" in anchor.work, ns))
     return Side(function, steps)
 
 

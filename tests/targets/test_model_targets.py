@@ -45,6 +45,16 @@ def test_an_activation_is_the_standard_operator_or_stays_as_spelled(target, opse
     assert op_types(optimized(hard_swish(opset), target)) == ["Conv", *middle, "Conv"]
 
 
+@pytest.mark.parametrize("target", ["onnxruntime", *OTHERS])
+def test_what_every_runtime_folds_is_folded_and_counts_for_no_gain(target):
+    graph = """(float[1,16,32,32] x) => (float[1,16,32,32] y) {
+        c = Conv(x, w) n = BatchNormalization(c, scale, shift, mean, variance) y = Relu(n) }"""
+    vectors = dict.fromkeys(("scale", "shift", "mean", "variance"), (16,))
+    result = eqsat.optimize(parsed(graph, w=(16, 16, 1, 1), **vectors), target=target)
+    assert op_types(result.to_onnx()) == ["Conv", "Relu"]
+    assert result.report.answer.speedup == pytest.approx(1, abs=0.01)
+
+
 def test_onnx_runtime_gets_the_spelling_that_it_fuses():
     assert "HardSigmoid" in op_types(optimized(hard_swish(11), "onnxruntime"))
 
