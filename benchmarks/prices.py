@@ -17,9 +17,10 @@ from eqsat.bench.tables import table
 from eqsat.check import runnable_inputs
 from eqsat.measure.calibration import fitted, timed
 from eqsat.measure.comparison.chart import chart
+from eqsat.measure.sessions import loaded
 from eqsat.measure.timing import Measurement, Timer
 from eqsat.targets.onnxruntime import OnnxRuntime
-from eqsat.targets.onnxruntime.calibration import block_size, calibration
+from eqsat.targets.onnxruntime.calibration import block_size, calibration, saved_graph
 from eqsat.targets.onnxruntime.prediction import Prediction
 from eqsat.targets.onnxruntime.rates import Rates
 from lowering.egraph.snapshot import Viewpoint, snapshot_of_function
@@ -65,7 +66,8 @@ def measured(models: Mapping[str, Subject], timer: Timer) -> list[dict[str, Any]
     """The fit's probes, the unseen ones and the models share their rounds, so a drifting machine affects all alike."""
     fit, unseen = calibration(), calibration(_UNSEEN_SEED)
     runs = {
-        name: partial(_TARGET.compile(each.program, threads=1), each.inputs) for name, each in models.items()
+        name: partial(loaded(each.program, _TARGET.loader(), 1).run, each.inputs)
+        for name, each in models.items()
     }
     model_times: dict[str, float] = {}
 
@@ -97,7 +99,8 @@ def _record(name: str, kind: str, program: Program, ns: float, fit: Rates, usual
     record: dict[str, Any] = {"name": name, "kind": kind, "measured_ns": ns}
     record |= {"predicted_ns": fit.time(work), "default_ns": usual.time(work)}
     if kind == _MODELS:
-        counts = prediction.kernels(snapshot), _TARGET.optimized(program).kernels
+        saved = saved_graph(program.origin.model, program.origin.path.parent).graph.node
+        counts = prediction.kernels(snapshot), Counter(node.op_type for node in saved)
         record["kernels"] = {
             label: [_count(each, names) for each in counts] for label, names in _COUNTED.items()
         }

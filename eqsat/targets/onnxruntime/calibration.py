@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from collections import Counter
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eqsat.targets.onnxruntime import probes
@@ -20,8 +21,8 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 
-def saved_graph(model: ModelProto) -> ModelProto:
-    """What ONNX Runtime runs for the model, with all of its optimizations on."""
+def saved_graph(model: ModelProto, data: Path | None = None) -> ModelProto:
+    """What ONNX Runtime runs for the model, with all of its optimizations on. `data` holds its external weights."""
     import onnx
     import onnxruntime  # type: ignore[import-untyped, unused-ignore]
 
@@ -29,8 +30,12 @@ def saved_graph(model: ModelProto) -> ModelProto:
         options = onnxruntime.SessionOptions()
         options.optimized_model_filepath = str(folder / "saved.onnx")
         options.log_severity_level = 4
+        if data is not None:
+            options.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path", str(data)
+            )
         onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        return onnx.load(options.optimized_model_filepath)
+        return onnx.load(options.optimized_model_filepath, load_external_data=False)
 
 
 def block_size() -> int:

@@ -170,10 +170,8 @@ def _spelled_norm(match: Match) -> bool:
     last = (len(shape_of(match.values["root"])) - 1,)
     means = (match(name) for name in ("spread", "center") if name in match.values)
     vectors = (name for name in ("gamma", "beta") if name in match.values)
-    data = match.values["x" if "center" in match.values else "y"]
     return (
-        # The runtime first pushes a transpose through the parts, which then work along another axis.
-        not any(node.op is ops.transpose and node.is_input and data.uses == 2 for node in producers(data))
+        not _is_transposed(match.values["y"])
         and _are(match, two=2)
         and (epsilon := number_in(match.values["epsilon"])) is not None
         and epsilon == float(np.float32(epsilon))  # it becomes an attribute
@@ -181,6 +179,13 @@ def _spelled_norm(match: Match) -> bool:
         and all(mean.attrs["axis"] == last and mean.attrs["keepdims"] for mean in means)
         and all(_is_row(match, name) for name in vectors)
     )
+
+
+def _is_transposed(data: Value) -> bool:
+    """The runtime first pushes a transpose through a norm's parts, which then work along another axis."""
+    uncentered = (node.operands[0] for node in producers(data) if node.op is ops.subtract)
+    nodes = (node for x in (data, *uncentered) if x.uses == 2 for node in producers(x))
+    return any(node.op is ops.transpose and node.is_input for node in nodes)
 
 
 def normalized_by(step: Step) -> Value | None:

@@ -192,6 +192,9 @@ def _products(rng: random.Random) -> Probes:
                 yield probe("y = Gemm<transB=1>(x, x1)", x=(m, k), x1=(n, k))
             elif rows[0] > 1:
                 yield probe("y = Gemm<transA=1>(x, x1)", x=(k, m), x1=(k, n))
+    for _ in range(6):  # the layers of a transformer, in which most of its time goes
+        m, k, n = _size(rng, 100, 300), _size(rng, 384, 1536, 64), _size(rng, 384, 1536, 64)
+        yield probe("a = Gemm(x, w, b) y = MatMul(a, v)", x=(m, k), w=(k, n), b=(n,), v=(n, k))
     for low, high in ((2, 5), (2, 5), (4, 16), (4, 16), (16, 64), (16, 64), (32, 200), (32, 200)):
         m, k, n = (_size(rng, low, high) for _ in range(3))
         count = max(int(1e7 / (m * k * max(n, 16) + 3000)), 2)

@@ -120,9 +120,11 @@ def bert():
             {name} = Transpose<perm={axes}>({name}3)"""
 
     body = f"""
-        e1 = Gather(words, x) e2 = Gather(places, positions) e3 = Gather(kinds, kind) e4 = Add(e1, e2) total = Add(e4, e3)
+        e1 = Gather(words, x) e2 = Gather(places, positions) e3 = Gather(kinds, kind)
+        e4 = Add(e1, e2) total = Add(e4, e3)
         {layer_norm("total", "p = Mul(n, g) h = Add(p, b)")}
-        m1 = Unsqueeze<axes=[1]>(mask) m2 = Unsqueeze<axes=[2]>(m1) m3 = Cast<to=1>(m2) m4 = Sub(one, m3) m5 = Mul(m4, low)
+        m1 = Unsqueeze<axes=[1]>(mask) m2 = Unsqueeze<axes=[2]>(m1) m3 = Cast<to=1>(m2)
+        m4 = Sub(one, m3) m5 = Mul(m4, low)
         {heads("q", [0, 2, 1, 3])} {heads("k", [0, 2, 3, 1])} {heads("v", [0, 2, 1, 3])}
         s1 = MatMul(q, k) s2 = Div(s1, four) s3 = Add(s2, m5) s4 = Softmax<axis=3>(s3)
         c1 = MatMul(s4, v) c2 = Transpose<perm=[0,2,1,3]>(c1) c = Reshape(c2, joined)
