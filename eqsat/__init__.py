@@ -1,6 +1,6 @@
 """An equality-saturation optimizer for tensor programs."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING
 
 from eqsat import forks as forks
@@ -68,8 +68,8 @@ if not TYPE_CHECKING:  # a checker would take any name for known
 
     def __getattr__(name: str) -> object:
         """A name is imported when it is first used, so that the command line starts at once."""
-        if name == "ops":
-            return importlib.import_module("eqsat.ops")
+        if name.isidentifier() and not name.startswith("_") and importlib.util.find_spec(f"eqsat.{name}"):
+            return importlib.import_module(f"eqsat.{name}")
         for home in map(importlib.import_module, _HOMES if name in __all__ else ()):
             if name in vars(home):
                 return globals().setdefault(name, vars(home)[name])

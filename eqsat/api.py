@@ -215,7 +215,12 @@ def optimize_program(run: Run) -> Result:
         from eqsat.measure.choice import measured_result  # imports the ONNX libraries
 
         return measured_result(model, explored, run)
-    return result_of(model, explored, pipeline.choose_all(explored, model, run), run, tries_promises=True)
+    chosen = pipeline.choose_all(explored, model, run)
+    result = result_of(model, explored, chosen, run, tries_promises=True)
+    unchanged = not any(each.rules for each in chosen.values())
+    if unchanged and (whole := onnx.with_calls_again(run.program, result.program)):
+        return optimize_program(Run(whole, options, run.progress, run.started))
+    return result
 
 
 @taking_one_and(Keywords)

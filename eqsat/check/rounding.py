@@ -39,6 +39,7 @@ _RANKINGS = {"argmax", "argmin", "top_k", "ArgMax", "ArgMin", "TopK", "Hardmax"}
 _EXACT = _STEPS | _RANKINGS | {
     "negative", "abs", "clip", "nn.relu", "cast", "cast_like", "where", "split", "nn.pad", "nn.dropout", "call",
     "tuple", "field", "annotation.stop_fusion", "zeros_like", "ones_like", "full", "full_like", "trilu", "eye_like",
+    "retype", "scatter_nd",
     "Abs", "Cast", "CastLike", "Clip", "Compress", "Concat", "ConstantOfShape", "DepthToSpace", "Dropout",
     "Expand", "EyeLike", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "If", "Loop",
     "Max", "MaxPool", "Min", "Neg", "OneHot", "Pad", "ReduceMax", "ReduceMin", "Relu", "Reshape",

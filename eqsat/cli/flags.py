@@ -94,6 +94,7 @@ FLAGS = (
     Flag("outputs", _MANY, "NAME", names_in),
     Flag("opset", int | None, "N"),
     Flag("freeze_initializers", bool),
+    Flag("keep_functions", bool),
     Flag("independent_dims", bool),
     Flag("fold_limit", int | None, "BYTES"),
     Flag("custom_op_library", Path | None, "FILE"),

@@ -174,7 +174,7 @@ class _Search(CostModel):
         self.snapshot = Snapshot(list(values.values()), values[snapshot.root], {}, {})
         readers = Counter(x for node in condensed for x in set(node.operands))
         self._shared = {values[x] for x, count in readers.items() if count > 1}
-        familiar = {_signature(node) for node in parts if node.is_input}
+        familiar = {_signature(node) for node in parts if node.is_input or node.is_tidied}
         self._extra = {
             node: _CLUTTER * len(own) + (_signature(node) not in familiar) * model.doubt * model.time([node])
             for node, own in self.parts.items()

@@ -103,13 +103,6 @@ def drop_abs_of_positive(x: Term) -> Expr:
     return x
 
 
-@rule("where(condition, a, b)", exact=True)
-def drop_decided_select(root: Term, condition: Term, a: Term, b: Term) -> Expr:
-    """A select on a condition that is the same everywhere is one of its operands."""
-    require(condition.range.only is not None, "the condition varies")
-    return broadcast_as(b if equals(condition, 0) else a, root)
-
-
 def _both_orders(rng: random.Random) -> Expr:
     op, dtype = rng.choice((ops.add, ops.multiply, ops.maximum, ops.minimum)), rng.choice(("int8", "float32"))
     a, b = var("a", (8,), dtype), var("b", (8,), dtype)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from eqsat.rules.guards import broadcast_as, constant, has_elements
+from eqsat.rules.axes import spread
+from eqsat.rules.examples import example
+from eqsat.rules.guards import broadcast_as, constant, full_rank, has_elements
 from eqsat.rules.language import present, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
@@ -61,9 +63,17 @@ def use_scalar_for_fill(root: Term, fill: Term) -> Expr:
     return broadcast_as(root.rebuilt(*(scalar if x.same(fill) else x for x in root.operands)), root)
 
 
-@rule("pointwise(..., wide := (broadcast_to | sized_broadcast)(x))", exact=True)
+@rule("pointwise(..., wide := (broadcast_to | broadcast_to_like | sized_broadcast)(x))", exact=True)
 def broadcast_implicitly(root: Term, wide: Term, x: Term) -> Expr:
     """A broadcast operator needs no broadcast before it."""
     result = root.rebuilt(*(x if operand.same(wide) else operand for operand in root.operands))
     require(result.shape == root.shape, "the other operands do not give the shape")
     return result
+
+
+@rule("(tile | repeat)(x)", exact=True, examples=[example(lambda x: ops.tile(x, (3, 1, 2)), (1, 4, 1))])
+def repeat_as_broadcast(root: Term, x: Term) -> Expr:
+    """Repeating along axes of extent 1 is broadcasting."""
+    pairs = zip(full_rank(x.shape, root.rank), root.shape, strict=True)
+    require(all(dim in (1, full) for dim, full in pairs), "a longer axis is repeated")
+    return spread(x, root.shape, root)

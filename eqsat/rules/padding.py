@@ -1,9 +1,10 @@
-"""Explicit padding that a convolution or a pool can do itself."""
+"""Explicit padding that a convolution, a pool or another pad can do itself."""
 
 from __future__ import annotations
 
+from eqsat.rules.examples import example
 from eqsat.rules.guards import computed
-from eqsat.rules.language import require, rule
+from eqsat.rules.language import Example, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
 from lowering.ir import ranges
@@ -60,3 +61,30 @@ def lowest_pad_into_max_pool(root: Term, padded: Term, x: Term) -> Expr:
     """A max-pool pads with its dtype's lowest value, so only a pad with that value can go."""
     require(not root.attrs["ceil_mode"], "runtimes disagree on the last window under ceil_mode")
     return root.rebuilt(x, padding=_joint_padding(root, padded, lowest(root.dtype)))
+
+
+def _twice(mode: str, outer: tuple[int, int]) -> Example:
+    return example(lambda x: ops.pad(ops.pad(x, 2, ((1, 2), (0, 0)), mode), 2, (outer, (1, 0)), mode), (3, 2))
+
+
+@rule(
+    "pad(inner := pad(x))",
+    exact=True,
+    examples=[_twice("constant", (1, 0)), _twice("edge", (2, 1)), _twice("reflect", (0, 0))],
+)
+def merge_pads(root: Term, inner: Term, x: Term) -> Expr:
+    """Two pads of one kind are one."""
+    mode, pairs = (
+        root.attrs["pad_mode"],
+        list(zip(inner.attrs["pad_width"], root.attrs["pad_width"], strict=True)),
+    )
+    require(mode == inner.attrs["pad_mode"], "the modes differ")
+    require(all(min(*first, *then) >= 0 for first, then in pairs), "the pad crops")
+    require(mode != "reflect" or not any(any(a) and any(b) for a, b in pairs), "padding is reflected")
+    fills = root.operands[1], inner.operands[1]
+    if mode == "constant" and not Term.same(*fills):
+        known = {
+            computed(ops.cast(fill, root.dtype)).tobytes() if fill.is_constant else fill for fill in fills
+        }
+        require(len(known) == 1, "the fills differ")
+    return root.rebuilt(x, fills[0], pad_width=[(a[0] + b[0], a[1] + b[1]) for a, b in pairs])

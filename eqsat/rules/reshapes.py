@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
-
 from eqsat.rules.axes import elastic_runs, groups, lanes_of, part, regrouped, runs_in, shaped, sums_floats
 from eqsat.rules.examples import example
-from eqsat.rules.guards import broadcast_as, has_elements, is_unit
+from eqsat.rules.guards import broadcast_as, full_rank, has_elements, is_unit
 from eqsat.rules.language import equation, fact, present, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
@@ -15,7 +13,7 @@ from lowering.ir.dims import Dim
 from lowering.ir.expr import Expr
 from lowering.ir.layouts import Transform
 from lowering.ir.operator import Trait
-from lowering.ops.movement import END, slice_cuts, split_points
+from lowering.ops.movement import END, split_points
 from lowering.ops.reshapes import reshaped, transformed
 
 
@@ -103,36 +101,46 @@ def field_of_tuple(root: Term, items: Term) -> Expr:
     return items.operands[int(root.attrs["index"])]
 
 
-@rule("strided_slice(inner := strided_slice(x))", exact=True)
-def compose_slices(root: Term, inner: Term, x: Term) -> Expr:
-    """A slice of a slice is a slice."""
-    cuts, later = slice_cuts(inner.attrs), slice_cuts(root.attrs)
-    for axis, cut in later.items():
-        if axis in cuts:
-            kept = range(dims.fixed(x.shape[axis]))[cuts[axis]][cut]
-            require(kept, "the slice is empty")
-            cut = slice(kept.start, kept.stop if kept.stop >= 0 else -END, kept.step)
-        cuts[axis] = cut
-    columns = ([getattr(cut, name) for cut in cuts.values()] for name in ("start", "stop", "step"))
-    return ops.strided_slice(x, *columns, list(cuts))
+@rule(
+    "reshapes(reduced := (sum | mean | prod | max | min | all | any | arg_reduce | foreign)(x))",
+    exact=True,
+    examples=[
+        example(lambda x: ops.expand_dims(ops.sum_(x, 1), 1), (2, 3, 4)),
+        example(lambda x: ops.reshape(ops.max_(x, (1, 2), keepdims=True), (2,)), (2, 3, 4)),
+    ],
+)
+def reshape_into_reduction(root: Term, reduced: Term, x: Term) -> Expr:
+    """A reduction can itself keep its axes, or drop them."""
+    keeps = root.rank == x.rank
+    if reduced.op is ops.foreign:
+        source = present(reduced.attrs["source"].keeping_axes(keeps), "the operator is no reduction")
+        axes, attrs = source.consumes, {"source": source, "type": root.type}
+    else:
+        axes, attrs = reduced.attrs["axis"], {"keepdims": keeps}
+    shape = tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape) if keeps or axis not in axes)
+    require(shape == root.shape, "the reshape changes other axes")
+    return reduced.rebuilt(*reduced.operands, **attrs)
 
 
-@rule("strided_slice(whole := concatenate())", exact=True)
-def slice_of_concatenate(root: Term, whole: Term) -> Expr:
-    """A slice that lies inside one part of a concatenation is a slice of that part."""
-    axis, cuts = whole.attrs["axis"], slice_cuts(root.attrs)
-    cut = present(cuts.get(axis), "the joined axis is not cut")
-    require(cut.step > 0 and isinstance(whole.shape[axis], int), "the slice is reversed or symbolic")
-    edges = [0]
-    for x in whole.operands:
-        edges.append(edges[-1] + dims.fixed(x.shape[axis]))
-    inside = (i for i, (start, end) in enumerate(pairwise(edges)) if start <= cut.start <= cut.stop <= end)
-    index = present(next(inside, None), "the slice spans several parts")
-    begin, end = (
-        [at - edges[index] * (a == axis) for a, at in zip(cuts, root.attrs[name], strict=True)]
-        for name in ("begin", "end")
+@rule(
+    "(pointwise | matmul)(..., view := reshapes(x))",
+    exact=True,
+    examples=[
+        example(lambda x, y: ops.expand_dims(x, 0, 2) * y, (3,), (2, 4, 3)),
+        example(lambda x, y: ops.matmul(x, ops.expand_dims(y, 0)), (2, 4, 3), (3, 2)),
+    ],
+)
+def imply_leading_axes(root: Term, view: Term, x: Term) -> Expr:
+    """Broadcasting adds leading axes of extent 1 by itself."""
+    require(
+        x.rank < view.rank and full_rank(x.shape, view.rank) == view.shape, "the reshape changes other axes"
     )
-    return root.rebuilt(whole.operands[index], begin=begin, end=end)
+    require(root.op is not ops.matmul or x.rank > 1, "a vector is no matrix")
+    require(
+        any(y.rank == root.rank and not y.same(view) for y in root.operands),
+        "no other operand gives the rank",
+    )
+    return root.rebuilt(*(x if y.same(view) else y for y in root.operands))
 
 
 def _before_reshape(root: Term, view: Term, x: Term) -> Expr:

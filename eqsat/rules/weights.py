@@ -84,10 +84,12 @@ class Linear:
             inputs, outputs = (Channels(s, 1, dims.fixed(n)) for s, n in zip(sides, counts, strict=True))
             weight_layout = layout_of(node.attrs, "kernel_layout", kernel)
             return Linear(node, inputs, outputs, weight_layout, node.attrs["groups"], kernel[0] == "I")
-        require(w.rank == 2 and not node.attrs.get("transpose_a"), "the weight is not one matrix")
+        require(w.rank == 2, "the weight is not one matrix")
         inputs_first = not node.attrs.get("transpose_b", True)
         sizes = [dims.fixed(dim) for dim in w.shape][:: 1 if inputs_first else -1]
-        inputs, outputs = (Channels(layouts.plain(x.rank), x.rank - 1, size) for size in sizes)
+        inner = x.rank - 1 - bool(node.attrs.get("transpose_a") and x.rank > 1)
+        inputs = Channels(layouts.plain(x.rank), inner, sizes[0])
+        outputs = Channels(layouts.plain(x.rank), x.rank - 1, sizes[1])
         return Linear(node, inputs, outputs, layouts.plain(2), 1, inputs_first)
 
     def weights(self) -> Array:

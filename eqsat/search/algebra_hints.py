@@ -20,6 +20,7 @@ SELECTING = (
 )
 # Other rules cut what they have just joined or padded, which would only be undone.
 _WANTED = {None, *SELECTING, "split_as_slice", "compose_slices", "slice_of_concatenate"}
+_WANTED |= {"trim_concatenate", "slice_of_pad", "scatter_as_concatenate"}
 _RESPELLING = {"flatten_rows", "compute_before_reshape", "sum_before_reshape", "merge_siblings"}
 _MOST_SELECTIONS = 6  # of one value; windows that grow along several paths would otherwise multiply
 _REACH = 6

@@ -28,6 +28,7 @@ _SHORT_RUN = 16  # elements that do not repay a call of a broadcast's inner loop
 _SMALL_CONSTANT = 4096
 _MANY_OUTPUTS = 256
 _MAX_JOINED = 3
+_MOST_SLICES = 64
 
 
 def reaches_furthest(bound: Bound) -> None:
@@ -231,3 +232,16 @@ def broadcasts_in_short_runs(bound: Bound) -> None:
     *_, rows, columns = full_rank(c.shape, root.rank)
     worthwhile(c.rank <= 1 if last == 1 else columns == 1 != rows, "the constant already covers long runs")
     worthwhile(elements(c.type) * dims.fixed(last) <= _SMALL_CONSTANT, "the constant would be large")
+
+
+def is_outermost_join(bound: Bound) -> None:
+    root = bound["root"]
+    readers = [reader for reader in root.readers if reader.step == root.step]
+    is_part = len(readers) == 1 and readers[0].op is root.op and readers[0].attrs == root.attrs
+    worthwhile(not is_part, "the concatenation is part of a longer one")
+
+
+def has_a_few_slices(bound: Bound) -> None:
+    worthwhile(
+        1 < len(bound["x"].users(ops.strided_slice)) <= _MOST_SLICES, "there is one slice, or very many"
+    )

@@ -24,22 +24,35 @@ def _spelling(hint: hints.Hint, forms: int = 4, generations: int = 1) -> Policy:
 _RULES_BY_POLICY: dict[Policy, str] = {
     Policy(Phase.NORMALIZE): """
         drop_zero drop_float_zero drop_one cancel_negations drop_rounding_of_whole drop_abs_of_positive
-        drop_decided_select share_commuted bias_add_as_add subtract_as_add divide_as_multiply square_as_multiply
+        share_commuted bias_add_as_add subtract_as_add divide_as_multiply square_as_multiply
         reciprocal_root drop_cast_to_same_dtype concretize_cast_like collapse_lossless_cast
         collapse_cast_through_integer collapse_wrapping_casts truncate_once drop_clip_within_range merge_clips
         clip_as_relu drop_extreme_within_range extreme_as_clip extreme_with_zero_as_clip fold_constants
-        fold_known_value fold_static_shape concretize_full_like use_scalar_for_fill broadcast_implicitly
+        fold_known_value fold_static_shape concretize_full_like use_scalar_for_fill
         canonical_transform transform_as_reshape stored_statistic batch_norm_as_scale_and_shift
         drop_inference_dropout pad_into_conv pad_into_quantized_conv pad_into_average_pool
-        lowest_pad_into_max_pool index_without_dequantize canonical_reshape compose_reshapes
+        lowest_pad_into_max_pool index_without_dequantize canonical_reshape
         drop_move_that_keeps_size drop_whole_slice drop_empty_pad drop_reduction_of_one
-        concretize_broadcast_to_like concretize_slice_like split_as_slice field_of_tuple compose_slices
-        slice_of_concatenate drop_nan_guard recognize_hard_swish recognize_sigmoid absorb_gamma absorb_beta
+        concretize_broadcast_to_like concretize_slice_like split_as_slice field_of_tuple
+        drop_nan_guard recognize_hard_swish recognize_sigmoid absorb_gamma absorb_beta
     """,
     Policy(
         Phase.NORMALIZE, forms=2
     ): "recognize_shifted_ramp recognize_hard_sigmoid recognize_gelu recognize_norm",
     Policy(Phase.NORMALIZE, forms=2 * hints.MAX_LAYOUTS): "compose_transforms",
+    # Clean-ups
+    Policy(Phase.NORMALIZE, tidies=True): """
+        compose_reshapes reshape_into_reduction reshape_into_indices imply_leading_axes broadcast_implicitly
+        compose_slices slice_of_concatenate trim_concatenate join_adjacent_slices slice_of_pad merge_pads
+        drop_decided_select swap_negated_select drop_repeated_condition negate_comparison
+    """,
+    Policy(Phase.NORMALIZE): "take_as_slice scatter_as_concatenate repeat_as_broadcast einsum_of_one_operand",
+    Policy(
+        Phase.NORMALIZE, forms=3, tidies=True
+    ): "einsum_as_product transpose_into_einsum transpose_of_einsum",
+    Policy(Phase.NORMALIZE, forms=1, tidies=True, hint=hints.is_outermost_join): "flatten_concatenate",
+    Policy(forms=1, depth=0, tidies=True): "stack_by_one_reshape",
+    Policy(forms=1, depth=1, tidies=True, hint=hints.has_a_few_slices): "slices_as_split",
     # Casts, clips and quantization
     _exploring(forms=16): """
         move_before_cast join_before_cast cast_before_move pad_before_cast cast_before_pad clip_before_cast

@@ -199,6 +199,8 @@ class _Search:
             _expect_only_rounding(root, result, is_new=result.id >= count)
         if missing:
             self.scheduler.fired(rule, root, graph.terms[count:], result, excess)
+            if self.scheduler.policy(rule).tidies and all(map(self._is_familiar, matched)):
+                graph.tidied.update(terms.values())
         binding = _bind(pattern, matched, match)
         premises = binding.premises + looked_up(replacement, graph.members_read, binding.names.values())
         premises += _found_through(terms)
@@ -209,6 +211,10 @@ class _Search:
                 rule.name, pattern, binding.matched, atoms, replacement, terms, graph.rebuilt
             )
         graph.union(Union(root, result, rule.name, premises, instance))
+
+    def _is_familiar(self, term: Term) -> bool:
+        moves = term.op is CONST or Trait.MOVES in term.op.traits
+        return term.is_input or moves or term in self.graph.tidied
 
 
 def _expect_only_rounding(root: Term, result: Term, *, is_new: bool) -> None:

@@ -61,6 +61,9 @@ class Policy:
     settles: bool = False  # whether rules that have such a depth leave alone what these add
     gated: bool = False  # whether a form must not be much more work than the best of its class
     worst: float = MUCH_WORSE  # how many times the work is much more
+    tidies: bool = (
+        False  # their forms do the same work in fewer operators, so their prices need not be doubted
+    )
     hint: Callable[[Mapping[str, Term]], None] | None = None  # raises HeldBack for a match that cannot pay
 
 

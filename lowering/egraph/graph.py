@@ -88,6 +88,7 @@ class EGraph:
         self.classes = _Classes(self)
         self.unions: list[Union] = []
         self.counting = Counting()
+        self.tidied: set[Term] = set()  # nodes that only tidy up those of the input
         self.folded: set[Term] = set()  # constants that stand for an operator on constants
         # What the rule that is running has looked at, and the nodes that it gave a term's attributes.
         self.ranges_read: list[Term] = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -51,6 +51,7 @@ class Node:
     operands: tuple[Value, ...]
     work: Work  # for each element of the value
     is_input: bool  # the input program has this node
+    is_tidied: bool = False  # it does the work of some of the input's nodes, and is fewer
 
     @property
     def name(self) -> str:
@@ -117,7 +118,7 @@ def snapshot_of_egraph(
             members_of[eclass] = _offered(eclass)
             pending += [operand.eclass for term in members_of[eclass] for operand in term.operands]
     classes = [members_of[eclass] for eclass in sorted(members_of, key=lambda eclass: eclass.id)]
-    return _snapshot(function, view, classes, class_key, key, graph.term_of, deadline)
+    return _snapshot(function, view, classes, class_key, key, graph.term_of, deadline, graph.tidied)
 
 
 def _offered(eclass: EClass) -> list[Term]:
@@ -136,6 +137,7 @@ def _snapshot(
     node_key: Callable[[Expr], Hashable],
     term_of: Mapping[Expr, Expr] | None = None,
     deadline: Deadline = NEVER,
+    tidied: Container[Expr] = (),
 ) -> Snapshot:
     @cache
     def sized(type: Type) -> tuple[Type, int, int]:
@@ -157,6 +159,7 @@ def _snapshot(
                 operands = tuple(values[class_key(operand)] for operand in member.operands)
                 key = node_key(member)
                 nodes[key] = _node(member, value, operands, view, key in given)
+                nodes[key].is_tidied = member in tidied
                 value.nodes.append(nodes[key])
     value_of = {node: values[key] for node, term in term_of.items() if (key := class_key(term)) in values}
     node_of = {node: nodes[key] for node, term in term_of.items() if (key := node_key(term)) in nodes}

@@ -212,8 +212,38 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     return _polynomial(terms)
 
 
+def _unclamped(dim: Dim) -> tuple[Dim, int | None]:
+    """An extent as `min(max(base, 0), cap)`: the base, and the cap if it has one."""
+    cap = None
+    match _parts(dim, "min"):
+        case (int() as most, Symbolic() as inner) | (Symbolic() as inner, int() as most) if most >= 0:
+            dim, cap = inner, most
+    match _parts(dim, "max"):
+        case (0, base) | (base, 0):
+            return base, cap
+    return dim, cap
+
+
+def shortened(extent: Dim, by: int, at_most: int | None = None, step: int = 1) -> Dim:
+    """How many positions a step reaches in an axis that loses some. Shortening twice gives the same form as once."""
+    base, cap = _unclamped(extent)
+    caps = [each for each in (at_most, None if cap is None else cap - by) if each is not None]
+    left = maximum((base - by + step - 1) // step, 0)
+    return minimum(left, max(min(caps) + step - 1, 0) // step) if caps else left
+
+
 def total(dims: Iterable[Dim]) -> Dim:
-    return _polynomial(term for dim in dims for term in _terms(dim))
+    """The parts into which an axis was cut add up to it."""
+
+    def uncapped(dim: Dim) -> Dim:
+        base, cap = _unclamped(dim)
+        return dim if cap is None else maximum(base, 0) - maximum(base - cap, 0)
+
+    dims = list(dims)
+    plain, joined = (
+        _polynomial(term for dim in each for term in _terms(dim)) for each in (dims, map(uncapped, dims))
+    )
+    return joined if len(_terms(joined)) < len(_terms(plain)) and never_negative(joined) else plain
 
 
 def product(dims: Iterable[Dim]) -> Dim:

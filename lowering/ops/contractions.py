@@ -71,7 +71,14 @@ def _einsum_type(attrs: Draft, *types: TensorType) -> TensorType:
 
 
 def _einsum(attrs: Attrs, *arrays: Array) -> Any:
-    wide = (x.astype(np.float64) if dtypes.is_float(x.dtype.name) else x for x in arrays)
+    """Broadcasts are spelled out, or NumPy would factor them out of a sum in some layouts only."""
+    terms = subscripts(attrs["equation"])[0]
+    extents = _extents(terms, [x.shape for x in arrays])
+    full = (
+        np.broadcast_to(x, [dims.fixed(extents[at]) for at in term])
+        for x, term in zip(arrays, terms, strict=True)
+    )
+    wide = (np.array(x, np.float64 if dtypes.is_float(x.dtype.name) else None) for x in full)
     return np.einsum(attrs["equation"], *wide, optimize=len(arrays) > 2)
 
 

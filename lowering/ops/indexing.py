@@ -65,6 +65,32 @@ gather_elements = Operator(
 )  # fmt: skip
 
 
+def _scatter_type(attrs: Draft, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+    expect(indices.dtype == "int64" and indices.rank and updates.dtype == x.dtype, "the operands do not fit")
+    depth = dims.fixed(indices.shape[-1])
+    shape = (*indices.shape[:-1], *x.shape[depth:])
+    fits = len(shape) == updates.rank and all(map(dims.may_equal, shape, updates.shape))
+    expect(0 < depth <= x.rank and fits, "needs one update for each index")
+    return x
+
+
+def _scatter(attrs: Attrs, x: Array, indices: Array, updates: Array) -> Any:
+    result = x.copy()
+    try:
+        result[tuple(np.moveaxis(indices, -1, 0))] = updates
+    except IndexError as error:
+        raise EqsatError(f"scatter_nd: {error}") from None
+    return result
+
+
+# The first operand with the updates in it. Each row of the indices gives a position along its leading axes.
+scatter_nd = Operator(
+    "scatter_nd", 3, Kind.OPAQUE, _scatter_type, _scatter,
+    work=lambda attrs, result, x, indices, updates: {"simple": 1, "shuffle": elements(indices) / max(elements(x), 1)},
+    bounds=lambda node, x, indices, updates: x.hull(updates), data_operands=slice(0, 3, 2), internal=True,
+)  # fmt: skip
+
+
 def _eye_type(attrs: Draft, x: TensorType) -> TensorType:
     expect(x.rank == 2, "takes a matrix")
     return x

@@ -146,6 +146,12 @@ split = Operator(
 def _slice_extent(extent: Dim, begin: int, end: int, stride: int) -> Dim:
     if isinstance(extent, int):
         return len(range(extent)[begin:end:stride])
+    if stride > 0 and max(abs(begin), -end) < FAR:
+        tail = 0 if end >= FAR else -end if end < 0 else None  # what is cut off, if that is a fixed number
+        if begin >= 0:
+            return dims.shortened(extent, begin + (tail or 0), end - begin if tail is None else None, stride)
+        if tail is not None:
+            return dims.shortened(extent, tail, -begin - tail, stride)
 
     def clamped(index: int) -> Dim:
         """The index as a distance from the start; counted from 1 when the slice runs backwards."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -191,10 +192,14 @@ logical_not = pointwise("logical_not", 1, np.logical_not, ("bool",))
 
 equal = pointwise("equal", 2, np.equal, DTYPES, Trait.COMMUTES, result="bool")
 not_equal = pointwise("not_equal", 2, np.not_equal, DTYPES, Trait.COMMUTES, result="bool")
-less = pointwise("less", 2, np.less, DTYPES, result="bool")
-less_equal = pointwise("less_equal", 2, np.less_equal, DTYPES, result="bool")
-greater = pointwise("greater", 2, np.greater, DTYPES, result="bool")
-greater_equal = pointwise("greater_equal", 2, np.greater_equal, DTYPES, result="bool")
+less = pointwise("less", 2, np.less, DTYPES, result="bool", rule=bounds.comparison(operator.lt))
+less_equal = pointwise(
+    "less_equal", 2, np.less_equal, DTYPES, result="bool", rule=bounds.comparison(operator.le)
+)
+greater = pointwise("greater", 2, np.greater, DTYPES, result="bool", rule=bounds.comparison(operator.gt))
+greater_equal = pointwise(
+    "greater_equal", 2, np.greater_equal, DTYPES, result="bool", rule=bounds.comparison(operator.ge)
+)
 isnan = pointwise("isnan", 1, np.isnan, result="bool", rule=lambda node, x: Range(0, int(x.nan), whole=True))
 isinf = pointwise(
     "isinf", 1, np.isinf, result="bool", rule=lambda node, x: Range(0, int(x.magnitude == INF), whole=True)

@@ -26,6 +26,16 @@ def add(node: Expr, a: Range, b: Range) -> Range:
     return replace(result, minus_zero=a.minus_zero and b.minus_zero)
 
 
+def comparison(test: Callable[[Number, Number], bool]) -> Callable[[Expr, Range, Range], Range]:
+    """For one of the four orderings. A NaN makes each of them false."""
+
+    def rule(node: Expr, a: Range, b: Range) -> Range:
+        ends = [test(a.low, b.high), test(a.high, b.low)]
+        return Range(int(all(ends) and not (a.nan or b.nan)), int(any(ends)), whole=True)
+
+    return rule
+
+
 def _negated(x: Range) -> Range:
     return replace(x, low=-x.high, high=-x.low, minus_zero=x.spans_zero)
 

@@ -38,6 +38,12 @@ stop_fusion = Operator(
     bounds=same_values, takes_any_type=True,
 )  # fmt: skip
 
+# The same value under another type: a rank that the source format does not tell, or none.
+retype = Operator(
+    "retype", 1, Kind.FREE, _declared_type, lambda attrs, x: x, {"type": anything()},
+    bounds=same_values, takes_any_type=True, internal=True,
+)  # fmt: skip
+
 # `source` is whatever the format's writer needs to put the operator back as it was.
 opaque = Operator(
     "opaque", None, Kind.OPAQUE, _declared_type, None,

@@ -57,7 +57,7 @@ class Placement(CostModel):
         ]
         blocked = _blockable(steps)
         only_normalized = _only_normalized(steps, nodes)
-        familiar = {_signature(node) for node in nodes if node.is_input}
+        familiar = {_signature(node) for node in nodes if node.is_input or node.is_tidied}
         for step in deadline.checking(steps):
             known = familiar.issuperset(map(_signature, [step.anchor] if step.anchor else step.parts))
             factor, clutter = 1 if known else 1 + doubt, _CLUTTER * len(step.parts)

@@ -28,6 +28,7 @@ __all__ = [
     "source_file",
     "to_model",
     "unsized_inputs",
+    "with_calls_again",
     "with_promises",
 ]
 
@@ -58,9 +59,8 @@ def reread(program: Program, options: OnnxOptions) -> Program:
         raise EqsatError("options for ONNX models were given, but the program was not read from one")
     if options == origin.options:
         return program
-    unread = replace(
-        origin.options, typical_shape=options.typical_shape, custom_op_library=options.custom_op_library
-    )
+    library = origin.options.custom_op_library if origin.model.functions else options.custom_op_library
+    unread = replace(origin.options, typical_shape=options.typical_shape, custom_op_library=library)
     if options == unread and options.outputs is None:
         sizes = typical_sizes(program.functions[0].inputs, options.typical_shape)
         return replace(program, origin=replace(origin, options=options, typical_sizes=sizes))
@@ -109,6 +109,16 @@ def node_counts(program: Program) -> tuple[int, int]:
 def file_sizes(program: Program) -> tuple[int, int]:
     """Likewise, in bytes and with any external data."""
     return program.origin.file_bytes, _written(program).size
+
+
+def with_calls_again(source: Program, result: Program) -> Program | None:
+    """The source with its functions, if they were inlined and the result has no fewer nodes for it."""
+    origin = source.origin
+    if not (is_onnx(source) and origin.inlined_nodes > 0 and source.functions is origin.functions):
+        return None
+    before, after = node_counts(result)
+    in_vain = after >= before + origin.inlined_nodes
+    return reread(source, replace(origin.options, keep_functions=True)) if in_vain else None
 
 
 def _written(program: Program) -> Written:

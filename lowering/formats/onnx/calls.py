@@ -30,6 +30,9 @@ class Call:
 
     def in_opset(self, opset: int) -> Call:
         """With the attributes that the opset takes as inputs moved there."""
+        if self.op_type == "Shape" and self.attributes and opset < opsets.PARTIAL_SHAPE:
+            axes = np.arange(self.attributes["start"], self.attributes["end"], dtype=np.int64)
+            return Call("Gather", (Call("Shape", self.inputs, {}, self.dtype), axes), {}, self.dtype)
         names = opsets.moved_inputs(self.op_type, opset)
         if not names:
             return self

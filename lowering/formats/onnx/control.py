@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
 from onnx import GraphProto, NodeProto, TypeProto
 
 from lowering.errors import EqsatError
-from lowering.formats.onnx.graphs import STANDARD, describe, interface, subgraphs
+from lowering.formats.onnx import opsets
+from lowering.formats.onnx.graphs import STANDARD, all_nodes, describe, interface, subgraphs
 from lowering.formats.onnx.origin import Body
+from lowering.formats.onnx.ranks import required_rank
 from lowering.formats.onnx.scope import Place, Scope
+from lowering.formats.onnx.sequences import stacked
 from lowering.formats.onnx.sizes import Sizes
 from lowering.formats.onnx.value_types import declared_dtype, read_type, shapeless
 from lowering.formats.onnx.view import View
@@ -24,12 +28,8 @@ if TYPE_CHECKING:
 
 BRANCHES = ("else_branch", "then_branch")  # by the condition's value
 _LOOKAHEAD = 256  # nodes after an If in which to look for one that rules a branch out
-# The rank that an operator's first input must have, given the ranks of all of its inputs.
-_REQUIRED_RANKS: dict[str, Callable[[list[int | None]], int | None]] = {
-    **dict.fromkeys(("LSTM", "GRU", "RNN"), lambda ranks: 3),
-    **dict.fromkeys(("Conv", "ConvTranspose"), lambda ranks: ranks[1]),
-    "Gemm": lambda ranks: 2,
-}
+_MOST_TRIPS = 8
+_MOST_UNROLLED = 64  # nodes that the trips of a Loop may have together
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,8 @@ def _rank(value: Expr) -> int | None:
 
 
 def has_wrong_rank(node: View) -> bool:
-    rule = _REQUIRED_RANKS.get(node.proto.op_type)
-    ranks = [None if x is None else _rank(x) for x in node.inputs]
-    return rule is not None and None not in (ranks[0], rule(ranks)) and ranks[0] != rule(ranks)
+    wanted = required_rank(node)
+    return wanted is not None and _rank(node.x) not in (None, wanted)
 
 
 def _must_fail(reader: Reader, place: Place) -> bool:
@@ -88,6 +87,60 @@ def _must_fail(reader: Reader, place: Place) -> bool:
         if not place.scope.fails:
             reader.define(node, place, reader.opset)
     return place.scope.fails
+
+
+def _number(x: Expr | None) -> int | None:
+    return (
+        int(x.attrs["value"].array().item())
+        if x is not None and x.op is CONST and elements(x.type) == 1
+        else None
+    )
+
+
+def _is_repeatable(node: NodeProto) -> bool:
+    """A random operator gives new values in each trip, and copies of it might not."""
+    found = opsets.schema(node.op_type, opsets.NEWEST) if node.domain in STANDARD else None
+    return found is not None and node.op_type != "Loop" and "seed" not in opsets.signature(found).attributes
+
+
+def unrolled(reader: Reader, node: View, place: Place) -> list[Expr] | None:
+    """The results of a Loop that is known to end after a few trips."""
+    (graph,), carried = subgraphs(node.proto), node.inputs[2:]
+    inputs, nodes = interface(graph, node.proto).input, list(all_nodes(graph.node))
+    fits = len(inputs) == len(node.inputs) <= len(graph.output) + 1 == len(node.proto.output) + 2
+    if reader.on_trial or not fits or None in carried or not all(map(_is_repeatable, nodes)):
+        return None
+    most = min(
+        _MOST_TRIPS, max(_MOST_UNROLLED // max(sum(each.op_type != "Constant" for each in nodes), 1), 1)
+    )
+    limit = most + 1 if node.inputs[0] is None else _number(node.inputs[0])
+    goes_on = 1 if node.inputs[1] is None else _number(node.inputs[1])
+    values, collected = node.operands[len(node.operands) - len(carried) :], list[list[Expr]]()
+    if limit is None or (limit > most and node.inputs[1] is None):
+        return None
+    while len(collected) < limit and goes_on != 0:
+        if goes_on is None or len(collected) == most:
+            return None
+        given = [  # the runtime makes the count and the condition in the declared rank
+            reader.facts.constant(np.full([1] * len(value.type.tensor_type.shape.dim), number))
+            for value, number in zip(inputs, (np.int64(len(collected)), True), strict=False)
+        ]
+        names = place.names.new_child(
+            dict(zip((value.name for value in inputs), given + values, strict=True))
+        )
+        condition, *results = reader.graph(graph, place.scope, names, [value.name for value in graph.output])
+        goes_on = _number(condition)
+        if node.inputs[1] is None:  # runtimes differ on whether such a loop can end early
+            goes_on = goes_on or None
+        values = results[: len(carried)]
+        collected.append(results[len(carried) :])
+    if not collected and len(values) < len(node.proto.output):
+        return None
+    columns = list(zip(*collected, strict=True))
+    # The runtime stacks values of different shapes too, if they have as many elements.
+    if any(_rank(x) is None or x.type != column[0].type for column in columns for x in column):
+        return None
+    return values + [stacked(list(column), 0) for column in columns]
 
 
 def read_body(reader: Reader, node: View, graph: GraphProto, place: Place) -> ReadBody:

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from onnx import ModelProto, TypeProto
 
 from lowering import ops
+from lowering.formats.onnx.flat import is_flat
 from lowering.formats.onnx.origin import Origin
 from lowering.formats.onnx.value_types import public_name, type_proto
 from lowering.ir import dims
@@ -39,8 +40,9 @@ def declarations(program: Program, main: Function, source: ModelProto) -> dict[E
 def _declared(program: Program, main: Function) -> Iterator[Expr]:
     origin = program.origin
     if isinstance(origin, Origin) and origin.options.independent_dims and not origin.as_written:
-        computed = (x for f in program.functions for x in f.nodes if x.op not in (VAR, CONST))
-        yield from (x for x in computed if isinstance(x.type, TensorType) and not dims.is_static(x.shape))
+        computed = (x for f in program.functions for x in f.nodes if x.op not in (VAR, CONST, ops.retype))
+        shaped = (x for x in computed if isinstance(x.type, TensorType) and not is_flat(x))
+        yield from (x for x in shaped if not dims.is_static(x.shape))
     elif any(node.op is ops.conv2d for node in main.nodes):
         yield from (x for node in main.nodes if _joins_images(node) for x in node.operands)
 

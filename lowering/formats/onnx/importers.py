@@ -17,9 +17,10 @@ from lowering.formats.onnx.spellings import starts_inside
 from lowering.formats.onnx.tensors import CODES, DTYPES, as_weight, read_tensor
 from lowering.formats.onnx.view import View
 from lowering.ir import dims, dtypes
+from lowering.ir.dims import Shape
 from lowering.ir.expr import CONST, Expr, apply, const, fields
 from lowering.ir.operator import Operator
-from lowering.ir.types import TupleType
+from lowering.ir.types import TensorType, TupleType
 from lowering.ops.common import axes_in
 from lowering.ops.movement import FAR
 from lowering.ops.reshapes import COPY, INFER
@@ -157,13 +158,18 @@ def _slice(node: View) -> Expr:
     return result if result.attrs["axes"] else x
 
 
-def _expand(node: View) -> Expr:
-    shape = expanded_shape(node)
-    if shape == node.x.shape:
-        return node.x
+def _broadcast(node: View, x: Expr, shape: Shape) -> Expr:
+    """The node's last input has the sizes. Those of the model's inputs serve best, since they are always there."""
+    if shape == x.shape:
+        return x
     if dims.is_static(shape):
-        return ops.broadcast_to(node.x, shape)
-    return sized(ops.sized_broadcast, node.x, shape, node.params)
+        return ops.broadcast_to(x, shape)
+    given = {dim for y in node.params if isinstance(y.type, TensorType) for dim in y.shape}
+    if not all(isinstance(dim, int) or dim in given for dim in shape):
+        for like in node.sizes.measured_for(node.operands[-1]):
+            if like.shape == shape:
+                return ops.broadcast_to_like(x, like)
+    return sized(ops.sized_broadcast, x, shape, node.params)
 
 
 def _constant_of_shape(node: View) -> Expr:
@@ -171,13 +177,29 @@ def _constant_of_shape(node: View) -> Expr:
     weight = None if tensor is None else as_weight(read_tensor(tensor, "", None))
     expect(tensor is None or (weight and dims.product(weight.type.shape) == 1), "the fill is not one number")
     fill = const(weight.array().reshape(()) if weight else 0.0)
-    return ops.broadcast_to(fill, node.vector(0))
+    return _broadcast(node, fill, _counts(node, 0))
+
+
+def _counts(node: View, position: int) -> Shape:
+    counts = node.vector(position)
+    expect(all(map(node.sizes.never_negative, counts)), "a count is not known")
+    return tuple(count for count in counts if count is not None)
 
 
 def _tile(node: View) -> Expr:
-    expect(len(node.vector(1)) == node.x.rank, "there must be one count an axis")
-    result = ops.tile(node.x, node.vector(1))
-    return node.x if set(result.attrs["reps"]) <= {1} else result
+    x, counts = node.x, _counts(node, 1)
+    expect(len(counts) == x.rank, "there must be one count an axis")
+    if dims.is_static(counts):
+        return x if set(counts) <= {1} else ops.tile(x, counts)
+    pairs = list(zip(x.shape, counts, strict=True))
+    expect(all(1 in pair for pair in pairs), "a longer axis is repeated a symbolic number of times")
+    return _broadcast(node, x, tuple(dim * count for dim, count in pairs))
+
+
+def _scatter(node: View) -> Expr:
+    expect(node.get("reduction", "none") == "none", "it combines the updates with the data")
+    expect(any(x.op is not CONST for x in node.operands), "runtimes differ on a repeated index")
+    return ops.scatter_nd(*node.operands)
 
 
 def _pad(node: View) -> Expr:
@@ -348,7 +370,7 @@ IMPORTERS: dict[str, Importer] = {
     "ConstantOfShape": _constant_of_shape,
     "Dropout": _dropout,
     "Einsum": partial(_plain, ops.einsum),
-    "Expand": _expand,
+    "Expand": lambda node: _broadcast(node, node.x, expanded_shape(node)),
     "EyeLike": _eye,
     "Trilu": _trilu,
     "Flatten": _flatten,
@@ -364,6 +386,7 @@ IMPORTERS: dict[str, Importer] = {
     "Reciprocal": lambda node: ops.divide(1, node.x),
     "Reshape": _reshape,
     "RMSNormalization": partial(_last_axis_norm, ops.rms_norm),
+    "ScatterND": _scatter,
     "Slice": _slice,
     "Split": _split,
     "Squeeze": _squeeze,

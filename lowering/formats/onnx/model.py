@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from onnx import ModelProto, TensorShapeProto, ValueInfoProto, helper
+from onnx import ModelProto, NodeProto, TensorShapeProto, ValueInfoProto, helper
 
 from lowering import ops
 from lowering.errors import EqsatError, suggestion
 from lowering.formats.onnx import graphs, loading, raising
 from lowering.formats.onnx.footprint import footprint
-from lowering.formats.onnx.functions import Functions
+from lowering.formats.onnx.functions import Functions, key_of
 from lowering.formats.onnx.graphs import keep, without
 from lowering.formats.onnx.options import FOLD_LIMIT, OnnxOptions
 from lowering.formats.onnx.origin import Origin, Source
@@ -100,21 +100,44 @@ def _read(
     unnamed = _namesakes(graph.input) if options.independent_dims else set()
     params = {value.name: scope.parameter(_parameter(value, scope.facts, unnamed)) for value in graph.input}
     typical = typical_sizes(params, options.typical_shape)
-    reader = Reader(scope.facts, imports, Functions(model.functions), known.as_written)
+    functions = Functions(
+        model.functions, inlines=not options.keep_functions and not options.custom_op_library
+    )
+    reader = Reader(scope.facts, imports, functions, known.as_written)
     outputs = _output_names(model, options)
     results = reader.graph(model.graph, scope, ChainMap(dict(params)), outputs)
     if target.opset != opset:
-        raising.raise_header(header, opset, target.opset, reader.functions.dtypes)
+        raising.raise_header(header, opset, target.opset, functions.dtypes)
     if options.outputs:
         live = set(postorder(results))
         scope.params = [param for param in scope.params if param in live]
         keep(graph.input, {param.attrs["name"] for param in scope.params})
     _declare_outputs(model, header, dict(zip(outputs, results, strict=True)), outputs, options)
     read = _reachable(scope.function("main", results)[0], reader.bodies)
+    _drop_inlined(header, functions, read)
     inputs = {value.name for value in graph.input}
     defaults = {t.name: read_tensor(t, t.name, folder) for t in model.graph.initializer if t.name in inputs}
-    origin = Origin(model, path, options, target, header, defaults, read, *size, typical)
+    origin = Origin(
+        model,
+        path,
+        options,
+        target,
+        header,
+        defaults,
+        read,
+        *size,
+        typical,
+        inlined_nodes=functions.added_nodes,
+    )
     return Program(read, origin), scope.facts
+
+
+def _drop_inlined(header: ModelProto, functions: Functions, read: Sequence[Function]) -> None:
+    sources = (node.attrs["source"] for function in read for node in function.nodes if node.op is ops.opaque)
+    unused = functions.unused(NodeProto.FromString(each.node) for each in sources if isinstance(each, Source))
+    for index in reversed(range(len(header.functions))):
+        if key_of(header.functions[index]) in unused:
+            del header.functions[index]
 
 
 def _header(model: ModelProto, options: OnnxOptions, folder: Path | None) -> ModelProto:

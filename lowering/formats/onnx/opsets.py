@@ -14,6 +14,7 @@ from lowering.ir import dtypes
 from lowering.ir.dtypes import Array
 
 OLDEST = 7  # before it, broadcasting had other rules: every node of such a model passes through
+PARTIAL_SHAPE = 15  # from which a Shape can give some of the sizes
 NEWEST = int(defs.onnx_opset_version())
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")

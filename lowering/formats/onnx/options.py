@@ -27,6 +27,7 @@ class OnnxOptions:
     ] = None
     opset: Annotated[int | None, "ONNX: raise the opset to this one."] = None
     freeze_initializers: Annotated[bool, "ONNX: make initializers that are also inputs constant."] = False
+    keep_functions: Annotated[bool, "ONNX: do not inline the model's own functions."] = False
     independent_dims: Annotated[bool, "ONNX: input axes that have one name may differ in size."] = False
     fold_limit: Annotated[int, "ONNX: the bytes by which folding may grow a constant."] = FOLD_LIMIT
     custom_op_library: Annotated[

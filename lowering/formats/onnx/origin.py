@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -48,6 +48,18 @@ class Source:
     consumes: tuple[int, ...] | None = None
     moves: bool = False  # every element of the result is one of the first operand
 
+    def keeping_axes(self, keeps: bool) -> Source | None:
+        """The same reduction with or without its reduced axes; None if it is no reduction of known axes."""
+        from onnx import NodeProto, helper
+
+        node = NodeProto.FromString(self.node)
+        if not (node.op_type.startswith("Reduce") and self.consumes):
+            return None
+        others = [attribute for attribute in node.attribute if attribute.name != "keepdims"]
+        del node.attribute[:]
+        node.attribute.extend([*others, helper.make_attribute("keepdims", int(keeps))])
+        return replace(self, node=node.SerializeToString())
+
     def evaluate(self, *operands: Array) -> Any:
         from lowering.formats.onnx.runtime import run_node
 
@@ -69,6 +81,7 @@ class Origin:
     weight_bytes: int  # of the elements of its initializers and Constant nodes, subgraphs included
     typical_sizes: Mapping[str, int]  # of the symbols that have one; for costs and checks only
     as_written: bool = False  # every node passes through, since the model would not load otherwise
+    inlined_nodes: int = 0  # by how many nodes the model grew when its own functions were inlined
     metadata: Mapping[str, str] = field(default_factory=dict)  # to add to the model's
     last_written: list[tuple[tuple[Function, ...], Written]] = field(
         default_factory=list, init=False, repr=False

@@ -11,7 +11,7 @@ from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper
 
 from lowering import ops
 from lowering.errors import EqsatError
-from lowering.formats.onnx import control, graphs, opsets, raising
+from lowering.formats.onnx import control, graphs, opsets, raising, ranks, sequences, shortcuts
 from lowering.formats.onnx.functions import Functions
 from lowering.formats.onnx.graphs import STANDARD, Wiring, describe
 from lowering.formats.onnx.importers import imported
@@ -92,7 +92,8 @@ class Reader:
 
     def _outputs(self, wired: Wiring, place: Place, opset: int) -> Iterable[tuple[str, Expr]]:
         proto, op_type, outputs, domain = wired.proto, wired.op_type, wired.outputs, wired.proto.domain
-        inputs = [place.value(name, proto) if name else None for name in wired.inputs]
+        given = (place.value(name, proto) if name else None for name in wired.inputs)
+        inputs = [None if x is None else place.scope.ranked.get(x, x) for x in given]
         standard = domain in STANDARD
         node = View(
             proto,
@@ -112,6 +113,9 @@ class Reader:
             _expect_well_formed(node, len(outputs), opsets.signature(schema))
             if self.on_trial and control.has_wrong_rank(node):
                 place.scope.fails = True
+            if not as_written and node.opset >= opsets.OLDEST:
+                node = shortcuts.with_plainer_inputs(node)
+                ranks.note_rank(node, place.scope)
             if not as_written and (results := self._understood(node, wired, place, label)):
                 return zip(outputs, results, strict=False)
             if self.raises and opset < self.facts.target.opset:
@@ -127,6 +131,9 @@ class Reader:
             values = opaque(node, control.result_types(node, bodies), place.scope, label, bodies, [])
         else:
             values = passed(node, schema, place.scope, label, as_written=as_written)
+            known = sequences.content(node, place.scope.sequences) if standard and not as_written else None
+            if known is not None:
+                place.scope.sequences[values[0]] = known
         return zip(names, values, strict=True)
 
     def _custom(
@@ -136,6 +143,8 @@ class Reader:
         declared = [place.declared.get(name, TypeProto()) for name in node.proto.output if name]
         if function := self.functions.called_by(node.proto):
             types = self.functions.result_types(self, function, node, declared)
+            if not as_written and (results := self.functions.inlined(self, function, node, place.scope)):
+                return results
         else:
             types = contrib_types(node, declared)
         typed = list(zip(types, map(shapeless, declared), strict=True))
@@ -150,11 +159,19 @@ class Reader:
         if op_type == "If":
             branch = control.certain_branch(self, node, place)
             return control.inlined(self, node.proto, branch, place) if branch else None
-        if node.opset < opsets.OLDEST or place.quantized.intersection(outputs):
+        if node.opset < opsets.OLDEST:
+            return None
+        if op_type == "Loop":
+            results = control.unrolled(self, node, place)
+            return results and place.scope.add_all(results, label)
+        value = shortcuts.shortcut(node, place.scope)
+        if value is not None and (results := place.scope.add_all([value], label)):
+            return results
+        if place.quantized.intersection(outputs):
             return None
         if op_type in _INEXACT and self.facts.foldable.issuperset(node.operands):
             return None
-        if (results := imported(node)) is None:
+        if (results := imported(node) or ranks.elementwise(node, place.scope)) is None:
             return None
         # A batch norm with further outputs is in training mode, whether or not they are used.
         rest = set(filter(None, outputs[len(results) :]))

@@ -101,4 +101,6 @@ def _measured(sizes: Shape, operands: Sequence[Expr]) -> list[Call]:
 
 def _extents(x: Expr, axes: list[int]) -> Call:
     shape = call("Shape", x, dtype="int64")
-    return shape if axes == list(range(x.rank)) else call("Gather", shape, np.asarray(axes, np.int64))
+    if axes != list(range(axes[0], axes[-1] + 1)):
+        return call("Gather", shape, np.asarray(axes, np.int64))
+    return shape if len(axes) == x.rank else call("Shape", x, dtype="int64", start=axes[0], end=axes[-1] + 1)

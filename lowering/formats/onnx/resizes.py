@@ -18,7 +18,6 @@ from lowering.ir import dims
 from lowering.ir.dims import Shape
 from lowering.ir.expr import CONST, Expr
 from lowering.ir.operator import Operator
-from lowering.ir.types import TensorType
 from lowering.ops.common import axes_in
 from lowering.ops.resizing import is_short_fraction
 
@@ -60,16 +59,28 @@ def _by_sizes(node: View, attrs: dict[str, Any]) -> Expr:
     scale = [dims.exact_quotient(new, old) for new, old in zip(space, x.shape[2:], strict=True)]
     if all(isinstance(factor, int) for factor in scale):
         return ops.interpolate(x, scale=scale, **attrs)
-    pending = [node[3]]
-    for value in pending:  # the tensors whose shapes the sizes were computed from
-        if value in node.sizes.elements:
-            pending += [operand for operand in value.operands if operand not in pending]
-        elif isinstance(value.type, TensorType) and value.shape[-len(space) :] == space:
+    for value in node.sizes.measured_for(node[3]):
+        if value.shape[-len(space) :] == space:
             return ops.interpolate_like(x, value, **attrs)
     raise TypeCheckError("the sizes are no tensor's")
 
 
+def _changes_nothing(node: View) -> bool:
+    """At a scale of 1, every mode but these two samples each pixel at its own place."""
+    if node.get("coordinate_transformation_mode") in ("tf_crop_and_resize", "tf_half_pixel_for_nn"):
+        return False
+    scales = node.optional(1 if node.opset < 11 else 2)
+    if scales is not None and scales.shape != (0,):
+        return scales.op is CONST and bool(np.all(scales.attrs["value"].array() == 1))
+    if node.opset < 9:
+        return set(node.get("scales")) == {1}
+    return tuple(_on_all_axes(node, node.vector(3), node.x.shape)) == node.x.shape
+
+
 def _read_resize(node: View) -> Expr:
+    if _changes_nothing(node):
+        node.unread.clear()
+        return node.x
     node.unread.discard("extrapolation_value")  # it concerns crops only, which the record refuses
     stretches = node.get("keep_aspect_ratio_policy", "stretch") == "stretch"
     expect(stretches and not node.get("antialias", 0), "it filters, or keeps the aspect ratio")

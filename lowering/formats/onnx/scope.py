@@ -13,11 +13,14 @@ from onnx import NodeProto, TensorProto, TypeProto
 from lowering import ops
 from lowering.errors import EqsatError
 from lowering.evaluate import evaluate
+from lowering.formats.onnx import opsets
 from lowering.formats.onnx.graphs import Wiring, describe
 from lowering.formats.onnx.origin import Label
+from lowering.formats.onnx.sequences import Known
 from lowering.formats.onnx.sizes import MOST_ELEMENTS, Sizes, is_tracked, is_unwieldy
 from lowering.formats.onnx.target import Target
 from lowering.formats.onnx.tensors import Stored, Weight
+from lowering.formats.onnx.view import foreign
 from lowering.ir import dims
 from lowering.ir.constant import Constant
 from lowering.ir.dtypes import Array
@@ -96,6 +99,8 @@ class Scope:
         self.labels: dict[Expr, Label] = {}
         self.members: set[Expr] = set()
         self.shared: dict[Hashable, Expr] = {}
+        self.sequences: dict[Expr, Known] = {}
+        self.ranked: dict[Expr, Expr] = {}  # values of unknown rank, as the nodes that read them need them
         self.fails = False  # it has a node that cannot run on any input
 
     def parameter(self, param: Expr) -> Expr:
@@ -140,9 +145,9 @@ class Scope:
         if (member := self.shared.get(key)) is None:
             folded = self._folded(node) if self.facts.foldable.issuperset(node.operands) else None
             member = self.shared[key] = self._resolved(node, known) if folded is None else folded
-            if member is node:
-                self.members.add(node)
-                self.labels[node] = label
+            if member.op is not CONST and member not in self.members:
+                self.members.add(member)
+                self.labels[member] = label
         return member
 
     def name(self, value: Expr, name: str) -> None:
@@ -173,7 +178,23 @@ class Scope:
         if dims.is_static(sizes) and (folded := self.facts.computed([known.astype(node.dtype)])):
             return folded[0]
         self.facts.sizes.elements[node] = known
-        return node if None in sizes else self.shared.setdefault((node.type, sizes), node)
+        if None in sizes:
+            return node
+        if (node.type, sizes) not in self.shared:
+            self.shared[node.type, sizes] = shortest = self._measured(node, sizes)
+            self.facts.sizes.elements[shortest] = known
+        return self.shared[node.type, sizes]
+
+    def _measured(self, node: Expr, sizes: dims.Shape) -> Expr:
+        """The node, or one Shape if its sizes are those of neighbouring axes of a tensor."""
+        opset = self.facts.target.opset
+        if opset < opsets.PARTIAL_SHAPE or node.op is ops.foreign or (node.rank, node.dtype) != (1, "int64"):
+            return node
+        for x in self.facts.sizes.measured_for(node):
+            for start in range(x.rank):
+                if x.shape[start : start + len(sizes)] == sizes:
+                    return foreign("Shape", [x], node.type, opset, start=start, end=start + len(sizes))
+        return node
 
     def function(self, name: str, results: list[Expr]) -> tuple[Function, list[Expr]]:
         """The finished function, and the parent's values that it still reads."""

@@ -100,6 +100,15 @@ class Sizes:
         known = None if x is None else self.of(x)
         return None if known is None else list(known.reshape(-1))
 
+    def measured_for(self, sizes: Expr) -> Iterator[Expr]:
+        """The tensors from whose shapes these sizes were computed."""
+        pending = [sizes]
+        for value in pending:
+            if value in self.elements or value is sizes:
+                pending += [operand for operand in value.operands if operand not in pending]
+            elif isinstance(value.type, TensorType) and value.op is not CONST:
+                yield value
+
     def derive(self, node: Expr) -> Array | None:
         """The elements of a node, from those of its operands."""
         if self.elements.keys().isdisjoint(node.operands) or not is_tracked(node.type):

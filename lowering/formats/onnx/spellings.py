@@ -272,7 +272,7 @@ SPELLINGS: dict[Operator, Spelling] = {
     **{record: partial(_plain, op_type) for op_type, record in names.PLAIN.items()},
     **{record: partial(_reduction, op_type) for op_type, record in names.REDUCTIONS.items()},
     **{record: partial(_softmax, op_type) for op_type, record in names.SOFTMAXES.items()},
-    **dict.fromkeys((ops.copy, ops.stop_fusion), lambda node, opset: node.operands[0]),
+    **dict.fromkeys((ops.copy, ops.stop_fusion, ops.retype), lambda node, opset: node.operands[0]),
     **dict.fromkeys((ops.cast, ops.cast_like), lambda node, opset: cast(node.operands[0], node.dtype)),
     **dict.fromkeys((ops.transpose, ops.layout_transform), _transform),
     **dict.fromkeys((ops.shape_of, ops.ndarray_size), lambda n, opset: cast(_shape_of(n, opset), n.dtype)),
@@ -312,5 +312,6 @@ SPELLINGS: dict[Operator, Spelling] = {
     ops.trilu: _trilu,
     ops.eye_like: partial(_plain, "EyeLike"),
     ops.gather_elements: partial(_plain, "GatherElements"),
+    ops.scatter_nd: partial(_plain, "ScatterND"),
     ops.pad: _pad,
 }

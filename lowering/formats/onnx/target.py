@@ -8,6 +8,7 @@ from lowering import ops
 from lowering.errors import TypeCheckError, expect
 from lowering.formats.onnx import opsets
 from lowering.formats.onnx.calls import Call, Operand, calls_in, exists
+from lowering.formats.onnx.flat import relies_on_flatness
 from lowering.formats.onnx.layers import BIASED, LAYERS, with_bias
 from lowering.formats.onnx.options import FOLD_LIMIT
 from lowering.formats.onnx.origin import Source
@@ -19,7 +20,7 @@ from lowering.ir.expr import CONST, VAR, Expr
 from lowering.ir.operator import Trait
 
 _SPELLINGS = SPELLINGS | LAYERS | RESIZES
-STRUCTURAL = (VAR, CONST, ops.tuple_, ops.field)
+STRUCTURAL = (VAR, CONST, ops.tuple_, ops.field, ops.retype)
 PASSED_THROUGH = (ops.opaque, ops.foreign)
 
 
@@ -37,6 +38,8 @@ class Target:
 
     def node_count(self, node: Expr) -> int | None:
         """How many ONNX nodes it takes on its own; None if it is not admitted."""
+        if relies_on_flatness(node):
+            return None
         if node.op in STRUCTURAL or node.op in PASSED_THROUGH:
             return int(isinstance(node.attrs.get("source"), Source))
         try:

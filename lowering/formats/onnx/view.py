@@ -7,10 +7,13 @@ from typing import Any
 
 from onnx import NodeProto, helper
 
+from lowering import ops
 from lowering.errors import TypeCheckError, expect
 from lowering.formats.onnx import opsets
+from lowering.formats.onnx.origin import Source
 from lowering.formats.onnx.sizes import Size, Sizes
 from lowering.ir.expr import CONST, Expr
+from lowering.ir.types import Type
 
 
 class View:
@@ -87,3 +90,20 @@ class View:
         if known is None:
             raise TypeCheckError(f"the length of input {position} is not known")
         return known
+
+
+def producer(x: Expr, op_type: str, sizes: Sizes) -> View | None:
+    """The node of this type that computes `x`, if that is one of ONNX's own and passes through."""
+    source = x.attrs["source"] if x.op in (ops.foreign, ops.opaque) and x.attrs["name"] == op_type else None
+    if not isinstance(source, Source) or (proto := NodeProto.FromString(source.node)).domain:
+        return None
+    operands = iter(x.operands)
+    return View(proto, [next(operands) if name else None for name in proto.input], source.opset, sizes)
+
+
+def foreign(op_type: str, operands: Sequence[Expr], type: Type, opset: int, **attributes: Any) -> Expr:
+    """A new node of one of ONNX's operators that only move elements or measure them."""
+    proto = helper.make_node(op_type, [f"input{i}" for i in range(len(operands))], ["output0"], **attributes)
+    return ops.foreign(
+        operands, op_type, type, Source(proto.SerializeToString(), opset, moves=op_type != "Shape")
+    )

@@ -9,6 +9,7 @@ import random
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import random_chains  # noqa: F401
 import random_subgraphs  # noqa: F401
 from isolated import outcomes
 from onnx import helper, numpy_helper

@@ -90,15 +90,15 @@ CASES = {
         ["Exp", "If", "Identity"],
     ),
     "loop_variable_that_grows": (
-        parsed("""(float[1] x) => (float[?] y, int64[?,1] z) <int64 n={3}>
+        parsed("""(float[1] x) => (float[?] y, int64[?,1] z) <int64 n={12}>
             {y,z=Loop(n,"",x)<body=b (int64 i, bool c, float[1] v) => (bool d, float[?] w, int64[1] s)
                 {d=Identity(c) w=Concat<axis=0>(v,x) s=Shape(v)}>}"""),
         ["Loop", "Concat", "Shape", "Identity"],
     ),
     "sequences_and_strings": (
-        parsed("""(float[2] x, string[2] t) => (float[4] y, string[2] u)
-            {i=Identity(x) s=SequenceConstruct(i,x) y=ConcatFromSequence<axis=0>(s) u=Identity(t)}"""),
-        ["SequenceConstruct", "ConcatFromSequence", "Identity"],
+        parsed("""(float[2] x, string[2] t) => (float[2] y, string[2] u)
+            {i=Identity(x) s=SequenceConstruct(i,x) k=ArgMax<keepdims=0>(x) y=SequenceAt(s,k) u=Identity(t)}"""),
+        ["SequenceConstruct", "ArgMax", "SequenceAt", "Identity"],
     ),
     "unsorted_and_dead_nodes": (
         parsed("(float[2] x) => (float[2] y) {y=Exp(a) dead=Log(x) a=Dropout(x)}"),

@@ -105,7 +105,9 @@ def test_raised_opset_keeps_the_meaning(opset, node, wrapped):
     signature = "(float[n,2,3,4] x) => (float[?,?,?,?] y) <float[4] s={1,1,2,1.5}>"
     function = f'<domain: "local", opset_import: ["": {opset}]> F (x,s) => (y) {{{node}}}'
     body = f"{{y=local.F(x,s)}} {function}" if wrapped else f"{{{node}}}"
-    model = cleaned(parsed(f"{signature} {body}", opset, imports=', "local": 1'), opset=21)
+    model = cleaned(
+        parsed(f"{signature} {body}", opset, imports=', "local": 1'), opset=21, keep_functions=True
+    )
     assert model.opset_import[0].version == 21
 
 

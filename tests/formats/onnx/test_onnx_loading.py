@@ -130,7 +130,7 @@ RAISED = {
 def test_raised_model_gives_the_same(name):
     text, opset = RAISED[name]
     for x in (X[None], X[None, :, :0], X[None, :0, :0]) if "softmax" in name else (X,):
-        same_results(parsed(text, 10, imports=IMPORTS), {"x": x}, opset=opset)
+        same_results(parsed(text, 10, imports=IMPORTS), {"x": x}, opset=opset, keep_functions=True)
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_nodes_after_a_function_are_optimized_by_its_real_types():
         10,
         imports=IMPORTS,
     )
-    assert op_types(same_results(source, {"x": X})) == ["f"]
+    assert op_types(same_results(source, {"x": X}, keep_functions=True)) == ["f"]
 
 
 def test_function_is_read_in_its_own_opset():
