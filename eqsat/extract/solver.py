@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import highspy
@@ -13,6 +13,7 @@ import numpy as np
 
 from eqsat.extract.candidates import Pool
 from eqsat.extract.components import components
+from eqsat.extract.crossings import crossings, depths
 from eqsat.extract.local_search import improve
 from eqsat.extract.needs import MAX_VALUES, Needs
 from eqsat.extract.plan import OPERATOR_TIE, Candidate, Plan, first_ready, improves, in_order, total
@@ -26,6 +27,8 @@ MAX_BRANCHES = 100  # a limit on work that, unlike one on time, gives the same a
 MAX_CYCLE_ROUNDS = 8
 WIDE_GAP = 0.02  # between the first plan and the LP, from which it pays to tighten the LP and to round it
 TANGLED = 200  # values in one cycle
+HOPELESS_GAP = 0.05  # that branching does not close in a problem of many windows
+WINDOW = 400  # candidates
 _OPERATOR_WEIGHT = 1e-6  # of a typical kernel's cost: lets the solver see the first tie-breaker
 
 # The MILP starts from a good plan, so these take most of its time and seldom find a better one.
@@ -63,6 +66,8 @@ def solve(
                 relaxed, shares = tighter, found
         keep_if_better(relaxed, shares)
     bound, cost = relaxed.bound, total(best.values())[0]
+    if not (full or tangled or math.isclose(cost, bound, rel_tol=HOPELESS_GAP)) and len(kernels) > 4 * WINDOW:
+        return _by_windows(pool, kernels, best, deadline), bound
     # A kernel whose reduced cost exceeds the gap is in no plan that beats the best.
     reduced = np.where(shares > 1e-6, -1, relaxed.reduced_costs())
     hopeful = np.flatnonzero(reduced <= cost - bound + 1e-3 * relaxed.unit)
@@ -83,6 +88,23 @@ def solve(
         for cycle in cycles:
             problem.require_entry(cycle)
     return best, bound
+
+
+def _by_windows(pool: Pool, kernels: Sequence[Candidate], best: Plan, deadline: Deadline) -> Plan:
+    """Solves overlapping stretches of the program in turn, from the result backwards, with the rest held fixed."""
+    depth, _ = depths(kernels)
+    order = sorted(
+        (kernel for kernel in kernels if kernel.root in depth), key=lambda kernel: depth[kernel.root]
+    )
+    for end in range(len(order), WINDOW // 2, -WINDOW // 2):
+        window = order[max(end - WINDOW, 0) : end]
+        problem = _Problem(pool, list(dict.fromkeys([*window, *best.values()])), None)
+        problem.hold_all_but({kernel.root for kernel in window})
+        shares = problem.run(deadline, integral=True, start=best.values())
+        if shares is not None and not _cycles(plan := problem.plan(shares), pool.root):
+            plan = {kernel.root: kernel for kernel in in_order(plan, pool.root)}
+            best = plan if improves(total(plan.values()), total(best.values())) else best
+    return best
 
 
 def _needs(pool: Pool, kernels: Sequence[Candidate]) -> Needs | None:
@@ -152,6 +174,7 @@ class _Problem:
         if needs:
             pairs = ((x, column) for value, column in self.stored.items() for x in needs.nearest(value))
             self._rows += [(0, math.inf, [self.stored[x]], column) for x, column in pairs if x in self.stored]
+            self._rows += [(1, math.inf, columns, None) for columns in crossings(kernels, pool.root)]
         if np.any(self.costs < 0):
             self._require_readers(reading, pool.root)
 
@@ -161,6 +184,10 @@ class _Problem:
         for (_, value), columns in reading.items():
             readers.get(value, []).extend(columns)
         self._rows += [(0, math.inf, columns, self.stored[value]) for value, columns in readers.items()]
+
+    def hold_all_but(self, free: Container[Value]) -> None:
+        """Every other value has one kernel here, which must run."""
+        self._rows += [(1, 1, self.rooted[value], None) for value in self.rooted if value not in free]
 
     def require_entry(self, cycle: Sequence[Value]) -> None:
         """A value of the cycle is stored only if some kernel of the cycle reads nothing from it."""

@@ -11,6 +11,7 @@ from eqsat.rules.conv_parts import (
     CONV,
     channel_constant,
     channel_vector,
+    first_form,
     has_channels_first,
     is_per_channel,
     kernel_of,
@@ -234,3 +235,20 @@ def pool_before_summing_channels(root: Term, total: Term, view: Term, x: Term) -
     require(keeps and all(axis < view.rank - 2 for axis in total.attrs["axis"]), "it sums positions")
     means = reshaped(ops.mean(x, [2, 3], keepdims=True), (*view.shape[:-2], 1, 1))
     return reshaped(total.rebuilt(means), root.shape)
+
+
+@rule(
+    "concatenate()",
+    exact=True,
+    examples=[
+        example(lambda a, b: ops.concatenate([ops.expand_dims(x, 1) for x in (a, b)], 1), _IMAGE, _IMAGE)
+    ],
+)
+def stack_as_joined_channels(root: Term) -> Expr:
+    """Images that are stacked on a new axis before their channels are a view of their joined channels."""
+    require(root.rank == 5 and root.attrs["axis"] == 1 and root.operands[1:], "it stacks no images")
+    shape = (root.shape[0], *root.shape[2:])
+    views = [first_form(x, Trait.RESHAPES) for x in root.operands]
+    images = [view.operands[0] for view in views if view is not None and view.operands[0].shape == shape]
+    require(len(images) == len(views) == root.shape[1], "it stacks no images")
+    return reshaped(ops.concatenate(images, 1), root.shape)

@@ -17,7 +17,7 @@ from eqsat.rules.conv_parts import (
 )
 from eqsat.rules.examples import Weights, example
 from eqsat.rules.guards import constant
-from eqsat.rules.language import require, rule
+from eqsat.rules.language import present, require, rule
 from eqsat.rules.linear_paths import filter_of, is_linear_average
 from lowering import ops
 from lowering.egraph.terms import Term
@@ -28,7 +28,8 @@ from lowering.ops.reshapes import reshaped
 from lowering.ops.resizing import Taps, taps_of
 
 _IMAGE = (2, 3, 4, 6)
-_LARGEST_MATRIX = 1 << 20  # elements
+_SMALL_MATRIX, _LARGEST_MATRIX = 1 << 12, 1 << 20  # elements
+_LEAST_BAND = 8  # rows
 _GATHER = 16  # multiply-adds that take as long as copying an element
 
 
@@ -127,16 +128,26 @@ def _bands(matrix: Array, height: int) -> tuple[Array, Array]:
     return columns, np.take_along_axis(bands, columns[:, None], 2)
 
 
-def _resized_rows(x: Expr, matrix: Array) -> Expr:
-    """A tall image goes in bands, each of which reads only a few rows."""
-    after = len(matrix)
-    options = (_bands(matrix, height) for height in range(8, after // 2 + 1) if after % height == 0)
-    priced = [(after * each[0].shape[1] + _GATHER * each[0].size, each) for each in options]
-    work, bands = min(priced, key=lambda pair: pair[0], default=(math.inf, None))
-    if bands is None or 2 * work > matrix.size:
-        return ops.matmul(constant(matrix, x.dtype), x)
-    rows = ops.take(x, constant(bands[0], "int64"), 2, mode="fast")
-    return reshaped(ops.matmul(constant(bands[1], x.dtype), rows), (*x.shape[:2], after, x.shape[3]))
+def _resize_matrices(root: Term, x: Term) -> list[Array]:
+    """Down the columns and along the rows, as (after, before)."""
+    require_regroupable(root)
+    crops = root.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    require(has_channels_first(root) and not crops and x.rank == 4, "it is no plain resize of an image")
+    sizes = [dims.fixed(extent) for extent in (*x.shape[2:], *root.shape[2:])]
+    largest = max(sizes[0] * sizes[2], sizes[1] * sizes[3])
+    require(0 < min(sizes) <= largest <= _LARGEST_MATRIX, "a matrix would be huge")
+    require_finite(x)
+    return list(map(_matrix, taps_of(root), sizes))
+
+
+def _factor(root: Term, matrix: Array, axis: int) -> Expr:
+    """A large one is the resized identity, which a runtime can compute as it loads if the file has no room for it."""
+    if matrix.size <= _SMALL_MATRIX or root.op is not ops.interpolate:
+        return constant(matrix.T if axis else matrix, root.dtype)
+    count = matrix.shape[1]
+    name, same = ("scale", 1.0) if root.attrs["scale"] else ("size", count)
+    extents = [root.attrs[name][axis] if i == axis else same for i in range(2)]
+    return root.rebuilt(constant(np.eye(count)[None, None], root.dtype), **{name: extents})
 
 
 @rule(
@@ -144,24 +155,48 @@ def _resized_rows(x: Expr, matrix: Array) -> Expr:
     exact=False,
     examples=[
         example(lambda x: ops.interpolate(x, (9, 7), method="linear"), finite("x", 2, 2, 3, 4)),
-        example(lambda x: ops.interpolate(x, (160, 3), method="cubic"), finite("x", 1, 2, 40, 2)),
+        example(lambda x: ops.interpolate(x, (3, 130), method="cubic"), finite("x", 1, 1, 2, 33)),
     ],
 )
 def resize_as_products(root: Term, x: Term) -> Expr:
     """A resize is one matrix product along the rows of an image and one down its columns."""
-    require_regroupable(root)
-    plain = (
-        has_channels_first(root) and root.attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize"
-    )
-    require(plain and x.rank == 4, "it is no plain resize of an image")
-    sizes = [dims.fixed(extent) for extent in (*x.shape[2:], *root.shape[2:])]
+    down, across = _resize_matrices(root, x)
+    return ops.matmul(_factor(root, down, 0), ops.matmul(x, _factor(root, across, 1)))
+
+
+@rule(
+    "resamples(x)",
+    exact=False,
+    examples=[example(lambda x: ops.interpolate(x, (32, 3), method="linear"), finite("x", 1, 2, 9, 2))],
+)
+def resize_in_bands(root: Term, x: Term) -> Expr:
+    """A tall image can go in bands, each of which reads only a few rows."""
+    down, across = _resize_matrices(root, x)
+    after = len(down)
+    options = (_bands(down, height) for height in range(_LEAST_BAND, after // 2 + 1) if after % height == 0)
+    best = min(options, key=lambda each: after * each[0].shape[1] + _GATHER * each[0].size, default=None)
+    read, weights = present(best, "the rows make no equal bands")
+    rows = ops.take(ops.matmul(x, _factor(root, across, 1)), constant(read, "int64"), 2, mode="fast")
+    return reshaped(ops.matmul(constant(weights, x.dtype), rows), root.shape)
+
+
+@rule(
+    "depth_to_space(x)",
+    exact=True,
+    examples=[
+        example(lambda x, mode=mode: ops.depth_to_space(x, 2, mode=mode), (2, 12, 2, 3))
+        for mode in ("DCR", "CRD")
+    ],
+)
+def interleave_by_transposes(root: Term, x: Term) -> Expr:
+    """Interleaving columns and then rows takes two transposes of one axis each, which have fast kernels."""
     require(
-        0 < min(sizes) <= max(sizes[0] * sizes[2], sizes[1] * sizes[3]) <= _LARGEST_MATRIX,
-        "a matrix would be huge",
+        root.attrs["layout"] == "NCHW" and 0 not in x.shape, "the channels are not first, or an axis is empty"
     )
-    require_finite(x)
-    down, across = map(_matrix, taps_of(root), sizes)
-    return _resized_rows(ops.matmul(x, constant(across.T, x.dtype)), down)
+    count, (batch, channels, _, width), height = root.attrs["block_size"], root.shape, x.shape[2]
+    outer, rows = (batch * channels, height) if root.attrs["mode"] == "CRD" else (batch, channels * height)
+    columns = ops.transpose(reshaped(x, (outer * count, count, rows * x.shape[3])), (0, 2, 1))
+    return reshaped(ops.transpose(reshaped(columns, (outer, count, rows, width)), (0, 2, 1, 3)), root.shape)
 
 
 def _as_columns(kernel: Array) -> Array:

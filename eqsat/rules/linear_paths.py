@@ -107,7 +107,7 @@ def filter_of(node: Term) -> Filter:
     return replace(alone, layers=1, replaced=alone.work)
 
 
-def in_fewer_groups(kernel: Array, groups: int, fewer: int) -> Array:
+def _in_fewer_groups(kernel: Array, groups: int, fewer: int) -> Array:
     """With zeros between the groups that are joined."""
     if groups == fewer:
         return kernel
@@ -116,10 +116,10 @@ def in_fewer_groups(kernel: Array, groups: int, fewer: int) -> Array:
     return (parts * np.eye(joined)[:, None, :, None, None]).reshape(outputs, joined * inputs, *window)
 
 
-def _regrouped(each: Filter, groups: int) -> Recipe:
+def with_groups(each: Filter, groups: int) -> Recipe:
     outputs, inputs, *window = each.kernel.shape
     return each.kernel.then(
-        in_fewer_groups, (outputs, inputs * each.groups // groups, *window), each.groups, groups
+        _in_fewer_groups, (outputs, inputs * each.groups // groups, *window), each.groups, groups
     )
 
 
@@ -165,7 +165,7 @@ def _in_a_row(inner: Filter, outer: Filter) -> Filter | None:
         )
         steps.append((a.step // step, b.step * a.stride // step))
     groups = math.gcd(inner.groups, outer.groups)
-    first, second = _regrouped(inner, groups), _regrouped(outer, groups)
+    first, second = with_groups(inner, groups), with_groups(outer, groups)
     shape = (second.shape[0], first.shape[1], *(window.size for window in windows))
     gain = outer.kernel.magnitude * math.prod(outer.kernel.shape[1:])
     return Filter(
@@ -202,7 +202,7 @@ def _side_by_side(one: Filter, other: Filter) -> Filter | None:
     groups = math.gcd(one.groups, other.groups)
 
     def spread(each: Filter) -> Recipe:
-        kernel, pairs = _regrouped(each, groups), list(zip(each.windows, windows, strict=True))
+        kernel, pairs = with_groups(each, groups), list(zip(each.windows, windows, strict=True))
         shape = (*kernel.shape[:2], *(window.size for window in windows))
         starts = tuple((new.before - old.before) // new.dilation for old, new in pairs)
         return kernel.then(
@@ -225,10 +225,12 @@ def _with_constant(each: Filter, node: Term, c: Term) -> Filter | None:
     vector = Recipe.of(c, math.prod(map(dims.fixed, c.shape))).then(np.broadcast_to, channels, channels)
     if node.op is ops.add:
         return replace(each, bias=_sum(each.bias, vector)) if vector.magnitude <= MODEST_SHIFT else None
-    if each.others or not _is_modest(c):
-        return None
-    kernel = each.kernel.then(_by_output, each.kernel.shape, vector, gain=vector.magnitude)
-    bias = each.bias and each.bias.then(_by_output, channels, vector, gain=vector.magnitude)
+    return _scaled(each, vector) if _is_modest(c) and not each.others else None
+
+
+def _scaled(each: Filter, factors: Recipe) -> Filter:
+    kernel = each.kernel.then(_by_output, each.kernel.shape, factors, gain=factors.magnitude)
+    bias = each.bias and each.bias.then(_by_output, each.bias.shape, factors, gain=factors.magnitude)
     return replace(each, kernel=kernel, bias=bias)
 
 
@@ -244,11 +246,13 @@ def _is_linear(node: Term) -> bool:
     data = [
         x for x in node.operands if not (x.is_constant and is_per_channel(x, node.rank) and x.range.finite)
     ]
-    return all(x.shape == node.shape for x in data) and 0 < len(data) <= 1 + (node.op is ops.add)
+    if node.op is ops.subtract and len(data) < 2:  # another rule makes a sum of it
+        return False
+    return all(x.shape == node.shape for x in data) and 0 < len(data) <= 1 + (node.op is not ops.multiply)
 
 
 def linear_form(x: Term) -> Term | None:
-    return first_form(x, *CONVS, *WINDOW_AVERAGES, ops.add, ops.multiply, fits=_is_linear)
+    return first_form(x, *CONVS, *WINDOW_AVERAGES, ops.add, ops.subtract, ops.multiply, fits=_is_linear)
 
 
 class _Paths:
@@ -267,7 +271,12 @@ class _Paths:
 
     def through(self, node: Term, reach: int) -> dict[Term, Filter]:
         found: dict[Term, Filter | None]
-        if node.op in (ops.add, ops.multiply):
+        if node.op is ops.subtract:
+            left, right = (self.to(x, reach) for x in node.operands)
+            minus = Recipe(np.array, ((-1.0,),), (1,), 1)
+            negated = {x: _scaled(each, minus) for x, each in right.items() if not each.others}
+            found = {x: _side_by_side(left[x], each) for x, each in negated.items() if x in left}
+        elif node.op in (ops.add, ops.multiply):
             a, b = sorted(node.operands, key=lambda x: x.is_constant and is_per_channel(x, node.rank))
             if b.is_constant and is_per_channel(b, node.rank) and b.range.finite:
                 found = {x: _with_constant(each, node, b) for x, each in self.to(a, reach).items()}
@@ -298,7 +307,7 @@ _X = finite("x", 2, 4, 7, 6)
 
 
 @rule(
-    "add(a, b)",
+    "(add | subtract)(a, b)",
     f"{CONV}(a, const())",
     exact=False,
     examples=[
@@ -314,7 +323,7 @@ _X = finite("x", 2, 4, 7, 6)
             _X, Weights(4, 4, 1, 3), Weights(4, 1, 3, 3), Weights(4, 1, 1),
         ),
         example(
-            lambda x, w: ops.conv1d(x, w, 2, 1) + ops.avg_pool1d(x, 2, 2), finite("x", 1, 2, 8), Weights(2, 2, 3)
+            lambda x, w: ops.conv1d(x, w, 2, 1) - ops.avg_pool1d(x, 2, 2), finite("x", 1, 2, 8), Weights(2, 2, 3)
         ),
     ],
 )  # fmt: skip

@@ -78,8 +78,8 @@ def along_longest_run(x: Term, axis: int) -> Stored:
     return Stored(ops.transpose(rows, (1, 0)), 1, here.outer, restore)
 
 
-def _spelled(softmax: Term) -> tuple[Stored, Expr, Expr]:
-    """The exponentials as (outer, entries, inner), and their sums."""
+def _spelled(softmax: Term) -> tuple[Stored, Expr, Expr, Expr]:
+    """The scores less their maxima as (outer, entries, inner), their exponentials, and the sums of those."""
     require_regroupable(softmax)
     x, axis = softmax.operands[0], softmax.attrs["axis"]
     count = x.shape[axis]
@@ -90,7 +90,7 @@ def _spelled(softmax: Term) -> tuple[Stored, Expr, Expr]:
     # The bounds change no value. They show that nothing overflows, which ranges cannot see by themselves.
     powers = ops.exp(below if softmax.graph.context.assume_finite else ops.minimum(below, 0))
     sums = ops.matmul(constant(np.ones((1, dims.fixed(count))), x.dtype), powers)
-    return stored, powers, ops.maximum(sums, 1)
+    return stored, below, powers, ops.maximum(sums, 1)
 
 
 def _decoded(x: Expr) -> Expr:
@@ -98,18 +98,18 @@ def _decoded(x: Expr) -> Expr:
 
 
 @rule(
-    "softmax(x)",
+    "(softmax | log_softmax)(x)",
     exact=False,
-    examples=[example(lambda x: ops.softmax(x, 1), (2, 3, 5)), example(_decoded, (2, 6, 2, 5))],
+    examples=[example(lambda x: ops.log_softmax(x, 1), (2, 3, 5)), example(_decoded, (2, 6, 2, 5))],
 )
 def spell_out_softmax(root: Term) -> Expr:
     """A softmax is a maximum, a difference, an exponential and a sum, which can all run along another axis."""
-    stored, powers, sums = _spelled(root)
-    return stored.restore(powers / sums)
+    stored, below, powers, sums = _spelled(root)
+    return stored.restore(powers / sums if root.op is ops.softmax else ops.minimum(below, 0) - ops.log(sums))
 
 
 def _expectation(root: Term, softmax: Term, weights: Expr) -> Expr:
-    stored, powers, sums = _spelled(softmax)
+    stored, _, powers, sums = _spelled(softmax)
     return reshaped(stored.restore(ops.matmul(weights, powers) / sums), root.shape)
 
 

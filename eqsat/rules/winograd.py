@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.polynomial import polynomial
 
-from eqsat.rules.arithmetic import MODEST_SHIFT
-from eqsat.rules.conv_parts import finite, kernel_of, require_finite, with_kernel
+from eqsat.rules.arithmetic import MODEST_SHIFT, require_regroupable
+from eqsat.rules.conv_parts import finite, has_channels_first, require_finite
 from eqsat.rules.examples import Weights, example
 from eqsat.rules.guards import constant
 from eqsat.rules.language import require, rule
@@ -32,63 +32,61 @@ _OF_KERNEL = _powers(TAPS) / np.array([*map(polynomial.polyval, _POINTS, _VANISH
 _OF_PRODUCTS = _powers(TILE).T
 
 
-def _transformed_kernel(kernel: Array, point: int) -> Array:
-    return np.asarray(_OF_KERNEL[point : point + 1] @ kernel)
-
-
-def _transformed_data(x: Term, point: int, top: int, tiles: int) -> Expr:
+def _transformed_data(x: Term, point: int, top: int, tiles: int, dilation: int) -> Expr:
     """One row for each tile, by a depthwise convolution that leaves out the taps that are 0."""
     taps, channels = _OF_DATA[point], dims.fixed(x.shape[1])
     used = np.flatnonzero(taps)
-    first, last = min(int(used[0]), top), int(used[-1])
+    first, last = min(int(used[0]), top // dilation), int(used[-1])
     step = int(np.gcd.reduce(used - first))
-    kernel = np.tile(taps[first : last + 1 : step, None], (channels, 1, 1, 1))
-    below = max((tiles - 1) * TILE + last + 1 - top - dims.fixed(x.shape[2]), 0)
-    rows = ops.conv2d(
-        x, constant(kernel, x.dtype), (TILE, 1), (top - first, 0, below, 0), (step, 1), channels
-    )
+    kernel = constant(np.tile(taps[first : last + 1 : step, None], (channels, 1, 1, 1)), x.dtype)
+    below = max(((tiles - 1) * TILE + last) * dilation + 1 - top - dims.fixed(x.shape[2]), 0)
+    padding = (top - first * dilation, 0, below, 0)
+    rows = ops.conv2d(x, kernel, (TILE * dilation, 1), padding, (step * dilation, 1), channels)
     return rows if rows.shape[2] == tiles else ops.strided_slice(rows, [0], [tiles], axes=[2])
 
 
 @rule(
-    "conv2d(x, const())",
+    "conv2d(x, w)",
     exact=False,
     examples=[
         example(lambda x, w: ops.conv2d(x, w, padding=1), finite("x", 2, 3, 7, 4), Weights(2, 3, 3, 3)),
         example(
-            lambda x, w: ops.conv2d(x, w, (1, 2), (0, 1, 2, 0), groups=2),
-            finite("x", 1, 4, 8, 5),
+            lambda x, w: ops.conv2d(x, w, (1, 2), (1, 1, 2, 0), (2, 1), groups=2),
+            finite("x", 1, 4, 9, 3),
             Weights(2, 2, 3, 2),
         ),
     ],
 )
-def winograd_rows(root: Term, x: Term) -> Expr:
+def winograd_rows(root: Term, x: Term, w: Term) -> Expr:
     """A window three rows high takes half the multiplications on tiles of four rows, in a transformed basis."""
-    kernel, attrs = kernel_of(root), root.attrs
-    outputs, inputs, rows, columns = kernel.shape
-    require(
-        (rows, attrs["strides"][0], attrs["dilation"][0]) == (TAPS, 1, 1),
-        "the window is not three adjacent rows",
-    )
+    require_regroupable(root)
+    require(has_channels_first(root) and x.dtype == w.dtype == root.dtype, "the channels are not first")
+    require(0 not in (*x.shape, *root.shape) and isinstance(x.shape[1], int), "an axis is empty")
+    attrs, outputs, rows = root.attrs, root.shape[1], w.shape[2]
+    (top, left, _, right), dilation = attrs["padding"], attrs["dilation"][0]
+    require((rows, attrs["strides"][0]) == (TAPS, 1), "the window is not three rows at a stride of 1")
+    require(top >= dilation - 1, "a dilated window has too little padding")
     require(isinstance(root.shape[2], int), "the height is symbolic")
     require_finite(x)
+    require_finite(w)
     # A result's rounding error follows the largest of the six rows of its tile, though it reads only three.
-    modest = x.range.magnitude * kernel.magnitude <= MODEST_SHIFT
+    modest = x.range.magnitude * w.range.magnitude <= MODEST_SHIFT
     require(modest or root.graph.context.assume_finite, "large terms could cancel")
     batch, _, height, width = root.shape
-    top, left, _, right = attrs["padding"]
-    tiles = -(-dims.fixed(height) // TILE)
+    tiles = -(-dims.fixed(height) // (TILE * dilation))
+    # Under a dilation, the rows at each offset are an image of their own.
     products = [
-        with_kernel(
-            root, _transformed_data(x, point, top, tiles),
-            kernel.then(_transformed_kernel, (outputs, inputs, 1, columns), point, gain=np.abs(row).sum()),
-            padding=(0, left, 0, right),
+        root.rebuilt(
+            _transformed_data(x, point, top - offset, tiles, dilation), ops.matmul(constant(row[None], w.dtype), w),
+            kernel_size=None, padding=(0, left, 0, right), dilation=(1, attrs["dilation"][1]),
         )
         for point, row in enumerate(_OF_KERNEL)
+        for offset in range(dilation)
     ]  # fmt: skip
-    stacked = reshaped(ops.concatenate(products, 1), (batch, len(products), outputs * tiles * width))
-    phases = reshaped(
-        ops.matmul(constant(_OF_PRODUCTS, root.dtype), stacked), (batch, TILE, outputs * tiles, width)
+    stacked = reshaped(
+        ops.concatenate(products, 1), (batch, len(_OF_KERNEL), dilation * outputs * tiles * width)
     )
-    whole = reshaped(ops.transpose(phases, (0, 2, 1, 3)), (batch, outputs, tiles * TILE, width))
+    results = ops.matmul(constant(_OF_PRODUCTS, root.dtype), stacked)
+    phases = reshaped(results, (batch, TILE * dilation, outputs * tiles, width))
+    whole = reshaped(ops.transpose(phases, (0, 2, 1, 3)), (batch, outputs, tiles * TILE * dilation, width))
     return whole if whole.shape == root.shape else ops.strided_slice(whole, [0], [height], axes=[2])

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import math
+import numpy as np
 
-from eqsat.rules.channel_blocks import BLOCK, Tracer
-from eqsat.rules.conv_parts import has_channels_first
+from eqsat.rules.channel_blocks import ALIGNMENT, BLOCK, whole_block_groups
+from eqsat.rules.channel_origins import Origins, Tracer
+from eqsat.rules.conv_parts import has_channels_first, is_plain_conv
 from eqsat.rules.linear_paths import best_merger, linear_form
 from eqsat.rules.short_softmax import along_longest_run
 from eqsat.rules.winograd import TILE
-from eqsat.search.hints import Bound, Hint, follows_convolution
+from eqsat.search.hints import Bound, follows_convolution, is_read_once
 from eqsat.search.schedule import worthwhile
 from lowering import ops
 from lowering.egraph.terms import Term
 from lowering.ir import dims
 from lowering.ir.operator import Trait
 
-_ALIGNMENT = 4  # channels that a blocked convolution can read a multiple of
 _MOST_PARTS = 12
+_MOST_COPIES = 0.15  # of the channels, beyond a block or two
 _SHORT_AXIS, _LONG_AXIS = 32, 64
 # The harmonic mean of a convolution's inputs and outputs from which Winograd's transforms repay their passes.
 _WIDE = 48
+_MANY_POSITIONS = 96
 
 
 def _channels(x: Term) -> int:
@@ -80,27 +82,42 @@ def has_resized_part(bound: Bound) -> None:
 
 def parts_are_convs(bound: Bound) -> None:
     parts = bound["joined"].operands
+    private = [x for x in parts if _ends_a_conv(x) and is_read_once(x)]
     worthwhile(
-        len(parts) <= _MOST_PARTS and 2 * sum(map(_ends_a_conv, parts)) > len(parts),
-        "few parts come from convolutions",
+        len(parts) <= _MOST_PARTS and 2 * len(private) > len(parts), "few parts come from convolutions"
     )
 
 
-def blocks_are_broken(block: int) -> Hint:
-    def hint(bound: Bound) -> None:
-        root, x = bound["root"], bound["x"]
-        worthwhile(root.attrs["groups"] == 1 and has_channels_first(root), "it has groups, or another layout")
-        count, channels = _channels(x), Tracer()
-        sizes = [len(part) for part in channels.parts(x)]
-        worthwhile(len(sizes) <= _MOST_PARTS, "the channels come from too many places")
-        alone = len(sizes) == 1
-        ragged = any(size % (_ALIGNMENT if alone else block) for size in sizes) and count > _ALIGNMENT
-        worthwhile(ragged or channels.origins(x).moved, "the channels are in whole blocks")
-        worthwhile(
-            sum(size + -size % block for size in sizes) <= 2 * count + block, "most channels would be copies"
-        )
+def _traced(bound: Bound) -> tuple[Origins, list[int]]:
+    """Of a convolution's data, with the size of each part."""
+    root, x = bound["root"], bound["x"]
+    tracer = x.graph.memo.setdefault(Tracer, Tracer())
+    worthwhile(root.attrs["groups"] == 1 and has_channels_first(root), "it has groups, or another layout")
+    worthwhile(_channels(x) > ALIGNMENT, "it has few channels")
+    sizes = [len(part) for part in tracer.parts(x)]
+    worthwhile(len(sizes) <= _MOST_PARTS, "the channels come from too many places")
+    return tracer.origins(x), sizes
 
-    return hint
+
+def blocks_are_broken(bound: Bound) -> None:
+    origins, sizes = _traced(bound)
+    block = BLOCK if origins.strict else ALIGNMENT
+    worthwhile(origins.moved or any(size % block for size in sizes), "the channels are in whole blocks")
+    copies = sum(-size % BLOCK for size in sizes)
+    worthwhile(
+        sizes[1:] or origins.moved or 2 * copies <= max(*sizes, BLOCK), "many channels would be copies"
+    )
+    worthwhile(
+        copies <= _MOST_COPIES * sum(sizes) + BLOCK * (1 + (not origins.moved)),
+        "many channels would be copies",
+    )
+
+
+def is_shuffled(bound: Bound) -> None:
+    origins, _ = _traced(bound)
+    places = origins.place + origins.part * (origins.place.max() + 2)
+    runs, slices = (int(np.sum(np.diff(each) != 1)) for each in (places, np.sort(places)))
+    worthwhile(origins.moved and slices < min(runs, _MOST_PARTS), "no other order has fewer slices")
 
 
 def has_narrow_groups(bound: Bound) -> None:
@@ -108,8 +125,34 @@ def has_narrow_groups(bound: Bound) -> None:
     worthwhile(groups > 1 and has_channels_first(root), "it has no groups, or another layout")
     inputs, outputs = _channels(bound["x"]), _channels(root)
     worthwhile(not inputs == outputs == groups, "depthwise convolutions have a kernel of their own")
-    least = BLOCK // math.gcd(BLOCK, inputs // groups, outputs // groups)
-    worthwhile((least if groups % least == 0 else groups) <= BLOCK // 2, "nearly all weights would be 0")
+    fewer = whole_block_groups(groups, inputs // groups, outputs // groups)
+    worthwhile(groups <= fewer * BLOCK // 2, "nearly all weights would be 0")
+
+
+def shift_parts_a_merger(bound: Bound) -> None:
+    root = bound["root"]
+    inner = next(iter(bound["x"].producers(ops.conv2d)), root)
+    alike = (
+        inner is not root
+        and is_plain_conv(inner)
+        and is_plain_conv(root)
+        and inner.attrs["kernel_size"] == (1, 1)
+    )
+    narrows = alike and root.attrs["groups"] == 1 and 1.2 * _channels(inner.operands[0]) < _channels(inner)
+    worthwhile(narrows, "no widening 1x1 convolution comes before")
+
+
+def has_large_reach(bound: Bound) -> None:
+    attrs, space = bound["root"].attrs, bound["x"].shape[2:]
+    small = (
+        isinstance(n, int) and n <= pad + stride
+        for n, pad, stride in zip(space, attrs["padding"], attrs["strides"], strict=False)
+    )
+    worthwhile(any(small) and any(attrs["padding"]), "the image is larger than the padding")
+
+
+def stack_is_summed(bound: Bound) -> None:
+    worthwhile(bound["root"].rank == 5 and bound["root"].users(ops.sum_), "no sum reads a stack of images")
 
 
 def is_wide(bound: Bound) -> None:
@@ -119,7 +162,11 @@ def is_wide(bound: Bound) -> None:
     )
     inputs, outputs = (_channels(y) // root.attrs["groups"] for y in (x, root))
     width = 2 * inputs * outputs / max(inputs + outputs, 1) * root.attrs["kernel_size"][1] / 3
-    worthwhile(width >= _WIDE and dims.may_reach(root.shape[2], TILE), "it has few channels or rows")
+    tile = TILE * root.attrs["dilation"][0]
+    worthwhile(width >= _WIDE and dims.may_reach(root.shape[2], tile), "it has few channels or rows")
+    worthwhile(tile <= TILE * TILE, "a large dilation takes many kernels")
+    positions = dims.product((root.shape[0], *root.shape[2:]))
+    worthwhile(dims.may_reach(positions, _MANY_POSITIONS), "reading twice the weights would take the gain")
 
 
 def comes_from_blocks(bound: Bound) -> None:
@@ -144,6 +191,13 @@ def interpolates(bound: Bound) -> None:
     root, x = bound["root"], bound["x"]
     worthwhile(root.attrs["method"] != "nearest_neighbor", "it only copies")
     worthwhile(x.shape[2:] != (1, 1), "it only copies")
+
+
+def is_tall(bound: Bound) -> None:
+    interpolates(bound)
+    worthwhile(
+        bound["x"].rank == 4 and dims.may_reach(bound["x"].shape[2], _SHORT_AXIS // 2), "the image is low"
+    )
 
 
 def has_large_patches(bound: Bound) -> None:

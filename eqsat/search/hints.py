@@ -60,6 +60,16 @@ def _is_shared(x: Term) -> bool:
     return len(users) > 1 and users[0].step == users[1].step
 
 
+def is_read_once(x: Term) -> bool:
+    """In the form that brought the value about."""
+    oldest = x.eclass.members[0]
+    return len({reader.eclass for reader in oldest.readers if reader.step == oldest.step}) <= 1
+
+
+def has_one_reader(name: str) -> Hint:
+    return lambda bound: worthwhile(is_read_once(bound[name]), "other readers need the value as it is")
+
+
 def shift_cannot_fold(bound: Bound) -> None:
     worthwhile(not sees_no_padding(bound["root"]), "the shift can fold too")
     is_last_scale(bound)

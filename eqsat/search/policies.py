@@ -21,6 +21,11 @@ def _spelling(hint: hints.Hint, forms: int = 4, generations: int = 1) -> Policy:
     return Policy(Phase.SPELL, forms, generations, hint=hint)
 
 
+def _final(hint: hints.Hint) -> Policy:
+    """For a spelling that spreads backwards by itself, from each convolution to those before it."""
+    return Policy(Phase.SPELL, forms=1, hint=hint, final=True)
+
+
 _RULES_BY_POLICY: dict[Policy, str] = {
     Policy(Phase.NORMALIZE): """
         drop_zero drop_float_zero drop_one cancel_negations drop_rounding_of_whole drop_abs_of_positive
@@ -78,7 +83,7 @@ _RULES_BY_POLICY: dict[Policy, str] = {
     _exploring(_WEIGHTINGS, hint=hints.is_last_scale): "fold_scale_before_weights",
     _exploring(_WEIGHTINGS, hint=hints.shift_cannot_fold): "fold_scale_past_shift",
     _exploring(_WEIGHTINGS): "fold_shift_before_weights",
-    _exploring(2): "scale_before_activation",
+    _exploring(2, hint=hints.has_one_reader("node")): "scale_before_activation",
     _exploring(2): "scale_after_activation",
     _exploring(2, hint=hints.both_paths_have_weights): "scale_both_paths",
     _exploring(2): "scale_after_gate center_before_scaling",
@@ -110,13 +115,18 @@ _RULES_BY_POLICY: dict[Policy, str] = {
     _exploring(2): "add_before_resize pool_before_summing_channels",
     Policy(forms=1, generations=1, hint=conv_hints.has_resized_part): "convolve_resized_parts_apart",
     _exploring(2, hint=conv_hints.parts_are_convs): "compute_before_joining_channels",
+    Policy(forms=1, hint=conv_hints.has_large_reach): "drop_taps_on_padding",
+    Policy(forms=1, generations=1, hint=conv_hints.shift_parts_a_merger): "convolve_shift_apart",
+    Policy(forms=1, hint=conv_hints.stack_is_summed): "stack_as_joined_channels",
     Policy(forms=1): "transposed_conv_by_phases convolve_before_repeating",
     Policy(forms=2): "compute_before_interleaving pointwise_conv_before_interleaving",
     # A runtime's kernels
-    Policy(Phase.SPELL, 1, hint=conv_hints.blocks_are_broken(16)): "fill_wide_blocks",
-    Policy(Phase.SPELL, 1, hint=conv_hints.blocks_are_broken(8)): "fill_narrow_blocks",
+    _final(conv_hints.blocks_are_broken): "fill_blocks",
+    _final(conv_hints.is_shuffled): "join_shuffled_slices",
     _spelling(conv_hints.has_narrow_groups, 1): "join_narrow_groups",
-    _spelling(conv_hints.is_wide, 1): "winograd_rows",
+    Policy(Phase.SPELL, 3, generations=1, hint=conv_hints.is_wide, final=True): "winograd_rows",
+    Policy(Phase.SPELL, 2, final=True): "interleave_by_transposes",
+    _spelling(conv_hints.is_tall, 1): "resize_in_bands",
     _spelling(conv_hints.comes_from_blocks, 1): "mean_as_global_pool average_pool_as_depthwise",
     _spelling(conv_hints.gates_blocks, 1): "enlarge_gate",
     _spelling(conv_hints.weights_are_smaller, 1): "gate_into_weights split_attention_into_weights",

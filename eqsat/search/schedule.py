@@ -65,6 +65,7 @@ class Policy:
         False  # their forms do the same work in fewer operators, so their prices need not be doubted
     )
     hint: Callable[[Mapping[str, Term]], None] | None = None  # raises HeldBack for a match that cannot pay
+    final: bool = False  # whether exploring rules leave alone the values that they bring about
 
 
 class Work(NamedTuple):
@@ -153,6 +154,9 @@ class Scheduler:
             worthwhile(
                 not any(each and each.settles for each in authors), "the form was made as it should be"
             )
+        if policy.phase is Phase.EXPLORE and self._phase is Phase.SPELL:
+            makers = (each for x in bound.values() if not x.is_constant for each in self._lineage(x))
+            worthwhile(not any(each.final for each in makers), "a value is part of a final spelling")
         if policy.hint is not None:
             policy.hint(bound)
 

@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lowering.deadline import NEVER, Deadline
 from lowering.egraph import folding
@@ -95,6 +95,7 @@ class EGraph:
         self.members_read: list[Term] = []
         self.rebuilt: dict[Expr, Term] = {}
         self.running: str | None = None  # that rule's name
+        self.memo: dict[Hashable, Any] = {}  # what others have worked out from the classes of this step
         self._heads: dict[Hashable, int] = {}
         self._waiting: dict[Hashable, Term] = {}  # this step's terms, which egglog cannot find yet
         self._folds_done: dict[Hashable, Term] = {}
@@ -127,6 +128,7 @@ class EGraph:
         grown, matches = self.engine.step(search=search)
         self.step += 1
         self.classes.clear()
+        self.memo.clear()
         self._waiting.clear()
         return [self.terms[number].eclass for number in grown], matches
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
+from lowering import ops
 from lowering.deadline import NEVER, Deadline
 from lowering.egraph.bounds import is_float, stays_inside
 from lowering.egraph.graph import EGraph
@@ -34,6 +35,7 @@ class Value:
     surcharge: float = 0.0  # on a kernel that reads it, by which extraction is kept from large constants
     is_constant: bool = field(init=False)
     is_fixed: bool = False  # it follows from constants and stored weights alone, so a runtime can fold it
+    is_result: bool = False  # of the function, or a field of its tuple
 
     def __post_init__(self) -> None:
         self.is_constant = self.source is not None and self.source.op is CONST
@@ -167,7 +169,10 @@ def _snapshot(
         value.uses = count
     for value in values.values():
         value.is_fixed = value.is_constant or any(map(_is_fixed, value.nodes))
-    return Snapshot(list(values.values()), value_of[function.result], value_of, node_of)
+    root = value_of[function.result]
+    for value in (root, *(x for node in root.nodes if node.op is ops.tuple_ for x in node.operands)):
+        value.is_result = True
+    return Snapshot(list(values.values()), root, value_of, node_of)
 
 
 def _node(expr: Expr, value: Value, operands: tuple[Value, ...], view: Viewpoint, is_input: bool) -> Node:

@@ -30,7 +30,7 @@ class OnnxRuntime(ModelTarget):
         "short_softmax",
         "winograd",
     )
-    idle_rules = ("decompose_norm",)  # its whole norms are faster than their parts
+    idle_rules = ("decompose_norm", "decompose_batch_norm")  # its whole norms are faster than their parts
 
     def is_default_for(self, program: Program) -> bool:
         return is_onnx(program)

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from eqsat.cost.protocol import Extractor, Kernel, Runtime
-from eqsat.targets.onnxruntime.outlook import Case, Outlook
+from eqsat.targets.onnxruntime.outlook import Outlook
 from eqsat.targets.onnxruntime.placement import Placement
 from eqsat.targets.onnxruntime.prediction import Prediction
 from lowering.deadline import Deadline
@@ -47,18 +47,21 @@ class OnnxRuntimeModel(Runtime):
 
     def warier(self, before: Sequence[Kernel], after: Sequence[Kernel]) -> OnnxRuntimeModel | None:
         """First the cases in which the result loses count for more. If it still does, new kernels are distrusted."""
-        if self._doubt >= _DISTRUST or not (lost := self._lost_cases(before, after)):
+        if self._doubt >= _DISTRUST or not any(losses := self._losses(before, after)):
             return None
         other = copy(self)
-        other._outlook, other._has_lost = self._outlook.stressing(lost), True
+        other._outlook, other._has_lost = self._outlook.stressing(losses), True
         other._doubt = _DISTRUST if self._has_lost else self._doubt
         return other
 
-    def _lost_cases(self, before: Sequence[Kernel], after: Sequence[Kernel]) -> list[Case]:
-        lost = []
+    def _losses(self, before: Sequence[Kernel], after: Sequence[Kernel]) -> list[float]:
+        """The share of its time that each case loses. None is tolerated in the first, which is the one reported."""
+        losses: list[float] = []
         for block, group in groupby(self._outlook.cases, lambda case: case.rates.block):
             cases = list(group)
             prediction = self._prediction if block == self._outlook.block else Prediction(cases[0].rates)
             old, new = (prediction.work_in([n for k in each for n in k.nodes]) for each in (before, after))
-            lost += [c for c in cases if c.rates.time(new) > c.rates.time(old) * (1 + _TOLERATED_LOSS)]
-        return lost
+            for rates, _ in cases:
+                loss = (rates.time(new) + 1) / (rates.time(old) + 1) - 1
+                losses.append(loss if loss > (_TOLERATED_LOSS if losses else 1e-9) else 0)
+        return losses

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from eqsat.targets.onnxruntime.prices import reorder_work, step_work
@@ -15,7 +15,7 @@ from lowering.egraph.snapshot import Value
 # One thread and several, each with a weight that makes up for its shorter times. What loses on neither of these
 # rarely loses between them.
 _USUAL_THREADS = {1: 1.0, 4: 2.0}
-_EMPHASIS = 8  # by which the weight of a case grows once a result has lost in it
+_EMPHASIS = 8  # the most by which the weight of a case grows once a result has lost in it
 
 
 class Case(NamedTuple):
@@ -46,8 +46,12 @@ class Outlook:
         weights = {threads: 1.0} if threads else _USUAL_THREADS
         return Outlook([Case(Rates.of(section, n, block), weights[n]) for block in blocks for n in weights])
 
-    def stressing(self, lost: Collection[Case]) -> Outlook:
-        return Outlook([Case(c.rates, c.weight * _EMPHASIS) if c in lost else c for c in self.cases])
+    def stressing(self, losses: Sequence[float]) -> Outlook:
+        """With more weight on each case, by the share of its time that a result has lost there."""
+        factors = (min(1.5 + 100 * loss, _EMPHASIS) if loss else 1 for loss in losses)
+        return Outlook(
+            [Case(c.rates, c.weight * factor) for c, factor in zip(self.cases, factors, strict=True)]
+        )
 
     def step_time(self, step: Step, *, blocked: bool) -> float:
         if blocked:

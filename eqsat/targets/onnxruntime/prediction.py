@@ -50,12 +50,8 @@ class Prediction:
         return max(sum(self._added.get(node.value, 0.0) for node in nodes), 0.0)
 
     def work(self, snapshot: Snapshot) -> list[Term]:
-        """Of the whole program, with the reorder of its result."""
-        terms = [term for step in self.steps(snapshot) for term in self._work[step.output]]
-        return [
-            *terms,
-            *(reorder_work(snapshot.root, self.rates.block) if snapshot.root in self.blocked else ()),
-        ]
+        """Of the whole program."""
+        return [term for step in self.steps(snapshot) for term in self._work[step.output]]
 
     def work_in(self, nodes: Sequence[Node]) -> list[Term]:
         """Of all the nodes of a program, operands first."""
@@ -113,6 +109,8 @@ class Prediction:
                 and is_transpose(x.nodes[0], FROM_CHANNELS_LAST)
             ):
                 work += times(-1, iter(self._work[x]))
+        if step.output.is_result and not step.output.uses and step.output in self.blocked:
+            work += reorder_work(step.output, block)
         return [*work, *step_work(step, block, step.output in self.blocked)]
 
     def _is_possible(self, step: Step) -> bool:

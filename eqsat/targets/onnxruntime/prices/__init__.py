@@ -46,6 +46,7 @@ def step_work(step: Step, block: int, blocked: bool) -> Terms:
         return
     if step.kernel is None and (Trait.RESHAPES in last.op.traits or name_of(last) in _VIEWS):
         yield Term("view", 1)
+        yield from traffic(2 * step.output.bytes * step.output.is_result)  # a result is no view, but a copy
         return
     yield Term("launch", 1)
     if step.kernel is None:

@@ -1,0 +1,83 @@
+"""Where a convolution's window lies on its padding."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from eqsat.rules.arithmetic import require_modest_shifts
+from eqsat.rules.conv_parts import CONV, channel_vector, is_per_channel, kernel_of, with_kernel
+from eqsat.rules.examples import Weights, example
+from eqsat.rules.guards import as_float64, constant
+from eqsat.rules.language import require, rule
+from eqsat.rules.linear_paths import Window, windows_of
+from lowering import ops
+from lowering.egraph.terms import Term
+from lowering.ir import dims
+from lowering.ir.dtypes import Array
+from lowering.ir.expr import Expr
+
+
+def _inside(conv: Term) -> list[Array]:
+    """For each axis, whether each tap of each position reads the data."""
+
+    def along(window: Window, before: int, after: int) -> Array:
+        at = np.arange(after)[:, None] * window.stride + np.arange(window.size) * window.dilation
+        return (at >= window.before) & (at < window.before + before)
+
+    require(any(conv.attrs["padding"]), "it has no padding")
+    require(dims.is_static(conv.operands[0].shape[2:]), "the image has no fixed size")
+    sizes = (map(dims.fixed, x.shape[2:]) for x in (conv.operands[0], conv))
+    return list(map(along, windows_of(conv), *sizes))
+
+
+@rule(
+    f"{CONV}(x, const())",
+    exact=False,
+    examples=[
+        example(lambda x, w: ops.conv2d(x, w, 1, 4, 4), (2, 2, 3, 5), Weights(3, 2, 3, 3)),
+        example(lambda x, w: ops.conv2d(x, w, 2, (1, 2, 1, 3), groups=2), (1, 2, 2, 2), Weights(2, 1, 3, 5)),
+    ],
+)
+def drop_taps_on_padding(root: Term, x: Term) -> Expr:
+    """Taps that only ever read padding add nothing, as where a dilation is as large as the image."""
+    kernel, before, after = kernel_of(root), [], []
+    for axis, (window, inside) in enumerate(zip(windows_of(root), _inside(root), strict=True), 2):
+        used = np.flatnonzero(inside.any(0))
+        require(len(used), "only padding is read")
+        first = min(int(used[0]), window.before // window.dilation)
+        last = max(int(used[-1]), window.size - 1 - window.after // window.dilation)
+        shape = (*kernel.shape[:axis], last + 1 - first, *kernel.shape[axis + 1 :])
+        kernel = kernel.then(np.take, shape, range(first, last + 1), axis)
+        before.append(window.before - first * window.dilation)
+        after.append(window.after - (window.size - 1 - last) * window.dilation)
+    require(kernel.shape[2:] != root.attrs["kernel_size"], "every tap reads data somewhere")
+    dilation = [
+        step if size > 1 else 1 for step, size in zip(root.attrs["dilation"], kernel.shape[2:], strict=True)
+    ]
+    return with_kernel(root, x, kernel, padding=(*before, *after), dilation=dilation)
+
+
+@rule(
+    "conv2d(shifted := add(x, c := const()), w := const())",
+    exact=False,
+    examples=[
+        example(
+            lambda x, b, w: ops.conv2d(x + b, w, (1, 2), (1, 2, 1, 0), groups=2),
+            (2, 4, 5, 6), Weights(4, 1, 1), Weights(2, 2, 3, 3),
+        )
+    ],
+)  # fmt: skip
+def convolve_shift_apart(root: Term, shifted: Term, x: Term, c: Term, w: Term) -> Expr:
+    """Under padding, a shift of the data comes out as a constant image, which differs only along its border."""
+    kernel, groups = kernel_of(root), root.attrs["groups"]
+    require(is_per_channel(c, 4) and x.shape == shifted.shape, "the constant varies within a channel")
+    require_modest_shifts(as_float64(c))
+    (rows, down), (columns, across) = (np.unique(each, return_inverse=True, axis=0) for each in _inside(root))
+    weights = kernel.array().reshape(groups, -1, *kernel.shape[1:])
+    shift = channel_vector(c, groups * kernel.shape[1]).astype(np.float64).reshape(groups, -1)
+    taps = np.einsum("goiyx,gi->goyx", weights, shift).reshape(-1, *kernel.shape[2:])
+    # Stored as its few distinct rows and columns, it is still small if the runtime is left to spread them.
+    image = constant(rows @ taps @ columns.T, root.dtype)
+    for axis, index in enumerate((down, across), 1):
+        image = ops.take(image, constant(index.reshape(-1), "int64"), axis, mode="fast")
+    return root.rebuilt(x, w) + image
