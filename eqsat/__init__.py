@@ -21,11 +21,14 @@ if TYPE_CHECKING:
         verify,
     )
     from eqsat.check.rules import verify_rule
+    from eqsat.check.rules.operators import verify_operator
     from eqsat.cost.protocol import CostModel, Kernel
+    from eqsat.operators import operator
     from eqsat.relax import relax_pass
     from eqsat.report.record import Report
     from eqsat.report.result import Result
-    from eqsat.rules.language import require, rule
+    from eqsat.rules.language import equation, fact, require, rule
+    from lowering.egraph.terms import Term
     from lowering.errors import EqsatError
     from lowering.ir.expr import Expr, const, var
     from lowering.ir.program import Program
@@ -38,11 +41,15 @@ __all__ = [
     "Program",
     "Report",
     "Result",
+    "Term",
     "compare",
     "compare_all",
     "compile",
     "const",
+    "equation",
+    "fact",
     "load",
+    "operator",
     "ops",
     "optimize",
     "parse",
@@ -55,13 +62,15 @@ __all__ = [
     "save",
     "var",
     "verify",
+    "verify_operator",
     "verify_rule",
 ]
 
 # Where those names are, the quickest to import first.
 _HOMES = (
     "lowering.errors", "lowering.ir.expr", "lowering.ir.program", "eqsat.cost.protocol", "eqsat.rules.language",
-    "eqsat.report.record", "eqsat.api", "eqsat.check.rules", "eqsat.relax",
+    "eqsat.report.record", "eqsat.operators", "eqsat.api", "eqsat.check.rules", "eqsat.check.rules.operators",
+    "eqsat.relax",
 )  # fmt: skip
 
 if not TYPE_CHECKING:  # a checker would take any name for known

@@ -9,8 +9,9 @@ from collections.abc import Callable
 
 from lowering import ops as _records
 from lowering.errors import suggestion as _suggestion
-from lowering.ir.expr import Expr
+from lowering.ir.expr import Expr, Operand
 from lowering.ops.builders import builder as _function
+from lowering.ops.builders import spelled_signature as _signature
 from lowering.ops.descriptions import DESCRIPTIONS as _DESCRIPTIONS
 
 
@@ -32,6 +33,15 @@ _BUILDERS = {
     and record.name != "field"
     and not record.internal
 }
+
+
+def einsum(equation: str, /, *operands: Operand) -> Expr:
+    """An Einstein sum, as NumPy's."""
+    return _records.einsum(operands, equation)
+
+
+vars(einsum).update(record=_records.einsum, __signature__=_signature(einsum))
+_BUILDERS["einsum"] = einsum
 __all__ = sorted(_BUILDERS)
 
 

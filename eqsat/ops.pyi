@@ -311,5 +311,5 @@ def hard_swish(x: Operand, /) -> Expr:
     """`x` times `x / 6 + 0.5` clipped to the interval from 0 to 1."""
 def gelu(x: Operand, /, approximate: Literal['none', 'tanh'] = 'none') -> Expr:
     """The Gaussian error linear unit, by `erf` or by its `tanh` approximation."""
-def einsum(operands: Sequence[Operand] | Expr, /, equation: str) -> Expr:
+def einsum(equation: str, /, *operands: Operand) -> Expr:
     """An Einstein sum, as NumPy's."""

@@ -18,6 +18,7 @@ from eqsat.targets import BY_NAME
 from lowering import ops
 from lowering.errors import EqsatError, suggestion
 from lowering.ir.operator import Kind
+from lowering.ops.custom import DEFINED
 
 ModelLike: TypeAlias = str | CostModel | type[CostModel]
 MODES = ("inference", "training")
@@ -138,7 +139,9 @@ def _check(options: Options) -> None:
             raise EqsatError(f"{name} is in both decompose and keep")
     for name, kind in options.op_kinds.items():
         _expect_known(
-            "operator", name, [op.name for op in ops.OPERATORS.values() if op.kind is not Kind.FREE]
+            "operator",
+            name,
+            [*(op.name for op in ops.OPERATORS.values() if op.kind is not Kind.FREE), *DEFINED],
         )
         _expect_known("fusion kind", kind, KINDS)
     for name in options.layouts:

@@ -3,6 +3,8 @@ from importlib import metadata
 
 import pytest
 
+from lowering.ops.custom import DEFINED
+
 # TVM is an extra: without it, its tests are not collected.
 _NEEDS_TVM = ["targets/native/*", "formats/relax/*", "measure/test_tvm_baseline.py"]
 collect_ignore_glob = [] if importlib.util.find_spec("tvm") else _NEEDS_TVM
@@ -24,6 +26,13 @@ def pytest_collection_modifyitems(items):
             for name, reason in _NEEDS_RECENT_RUNTIME.items():
                 if name in item.name:
                     item.add_marker(pytest.mark.xfail(reason=f"ONNX Runtime {version}: {reason}"))
+
+
+@pytest.fixture(autouse=True)
+def forget_own_operators():
+    """One that stayed defined would join the patterns of later tests."""
+    yield
+    DEFINED.clear()
 
 
 def pytest_addoption(parser):

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,7 @@ from eqsat.rules import builtin_rules
 from lowering import ops
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MARK = "generated from the code by tests/test_docs.py"
 
 
@@ -76,25 +77,65 @@ def test_generated_lists_are_current(name, request):
     assert page.read_text() == wanted
 
 
-def code_of(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+# A block of Python runs, or is saved if its first line names a file. The commands of a `console` block must succeed.
+# An `output` block holds what has been printed since the last one.
+BLOCK = re.compile(r"^```(python|console|output)\n(.*?)^```", re.M | re.S)
+END = "\f"
+COMMAND = """
+__import__("sys").modules.update(tvm=None, matplotlib=None)  # they are slow, and have tests of their own
+with __import__("contextlib").redirect_stdout(__import__("io").StringIO()):
+    try:
+        __import__("eqsat.cli").cli.main({arguments})
+    except SystemExit as exit:
+        assert not exit.code
+"""
 
 
-@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, tmp_path):
-    if "tvm" in code_of(page):
+def script_of(text):
+    for language, code in BLOCK.findall(text):
+        if language == "output":
+            yield f"print({END!r}, end='')"
+        elif language == "console":
+            for line in re.findall(r"^\$ eqsat (.*)", code, re.M):
+                quickly = ["--seconds", "0", "--rounds", "2"] * line.startswith("bench")
+                yield COMMAND.format(arguments=shlex.split(line) + quickly)
+        elif saved := re.match(r"# (\S+\.py)\n", code):
+            yield f"open({saved[1]!r}, 'w').write({code!r})"
+        else:
+            yield code
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda page: page.name
+)
+def test_examples_run_and_print_what_the_page_shows(page, tmp_path, request):
+    text = page.read_text()
+    if "import tvm" in (script := "\n".join(script_of(text))):
         pytest.importorskip("tvm")
-    (tmp_path / "page.py").write_text(code_of(page))
+    (tmp_path / "page.py").write_text(script)
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    printed = iter(done.stdout.split(END))
+    wanted = BLOCK.sub(
+        lambda b: f"```output\n{next(printed).rstrip()}\n```" if b[1] == "output" else b[0], text
+    )
+    if request.config.getoption("--update"):
+        page.write_text(wanted)
+    assert page.read_text() == wanted
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(
-        r"\]\((?!https?:|#)([^)#]+)", re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
-    )
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    def exists(file, anchor):
+        target = page.parent / file if file else page
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor and target.exists() else ()
+        anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+        return anchor in anchors if anchor else target.exists()
+
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+    assert [
+        link for link in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose) if not exists(*link)
+    ] == []
 
 
 def test_every_public_name_is_described():

@@ -27,8 +27,15 @@ STANDARD_STREAM = "-"
 ProgramFile = Annotated[
     Path,
     typer.Argument(
-        metavar="FILE", help="An ONNX model or Relay text, or - for Relay text on standard input."
+        metavar="FILE",
+        help="An ONNX model, Relay text, - for standard input, or Python that defines `program`.",
     ),
+]
+
+
+RuleFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--rules", metavar="FILE.py", help="Load a file's operators and rules; repeatable."),
 ]
 
 
@@ -38,6 +45,13 @@ def read_program(path: Path, keywords: Mapping[str, Any] | None = None) -> Progr
             raise EqsatError("cannot read <stdin>: it is closed")
         with files.os_errors("read", "<stdin>"):
             return read_relay(files.read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>")
+    if path.suffix == ".py":
+        from eqsat.bench.workloads import named_programs
+
+        first, *others = (found := named_programs([path])).values()
+        if others:
+            raise EqsatError(f"{path} defines {len(found)} programs, and this command takes one")
+        return first()
     return api.load_for(path, keywords or {})
 
 

@@ -11,7 +11,7 @@ import typer
 
 from eqsat import api
 from eqsat.check import generated_inputs, runnable_inputs
-from eqsat.cli.inputs import ProgramFile, read_arrays, read_program
+from eqsat.cli.inputs import ProgramFile, RuleFiles, read_arrays, read_program, read_rules
 from eqsat.targets import BACKENDS, target_of
 from eqsat.targets.models import ModelTarget
 from lowering import files
@@ -42,8 +42,10 @@ def run(
         ),
     ] = None,
     function: Annotated[str | None, typer.Option(metavar="NAME", help="Default: main.")] = None,
+    rules: RuleFiles = None,
 ) -> None:
     """Run a program and print its results."""
+    read_rules(rules or ())
     program = read_program(file)
     if backend is None:
         backend = str(target_of(program).backend) if onnx.is_onnx(program) else "numpy"

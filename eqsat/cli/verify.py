@@ -12,7 +12,7 @@ from eqsat import api
 from eqsat.check import SECONDS, Verdict
 from eqsat.cli import display
 from eqsat.cli.flags import FLAGS, with_optimizer_flags
-from eqsat.cli.inputs import read_arrays, read_program
+from eqsat.cli.inputs import RuleFiles, read_arrays, read_program, read_rules
 from eqsat.keywords import VerifyKeywords, described
 from lowering.errors import EqsatError
 
@@ -35,10 +35,12 @@ def verify(
     second: Annotated[Path, typer.Argument(metavar="B", help="The program that should equal it.")],
     inputs: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Check on these inputs.")] = None,
     check_time: CheckTime = SECONDS,
+    rules: RuleFiles = None,
     *,
     options: dict[str, Any],
 ) -> None:
     """Run two programs on the same inputs, and compare their results. With --exact, every bit must agree."""
+    read_rules(rules or ())
     arrays = None if inputs is None else read_arrays(inputs)
     verdict = api.verify(
         read_program(first), read_program(second), inputs=arrays, check_time=check_time, **options

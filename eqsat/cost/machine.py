@@ -9,6 +9,7 @@ from typing import Any
 from eqsat.cost.profile import Profile
 from lowering import ops
 from lowering.errors import EqsatError, suggestion
+from lowering.ops.custom import DEFINED
 
 # Nanoseconds for one step of each unit of work, on 32-bit elements and one AVX2 core.
 _STEP_NS = {
@@ -57,7 +58,7 @@ class Machine:
     def of(cls, profile: Profile) -> Machine:
         """What the profile leaves out keeps its default."""
         defaults, place = asdict(cls()), f"{profile.source}: roofline"
-        tables: dict[str, Collection[str]] = {"step_ns": _STEP_NS, "operator_ns": ops.OPERATORS}
+        tables: dict[str, Collection[str]] = {"step_ns": _STEP_NS, "operator_ns": [*ops.OPERATORS, *DEFINED]}
         given: dict[str, Any] = {}
         for name, value in _entries(profile.section("roofline") or {}, place, defaults).items():
             if name in tables:

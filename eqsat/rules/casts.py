@@ -69,7 +69,7 @@ def drop_cast_to_same_dtype(x: Term) -> Expr:
 
 @equation("cast_like(x)", exact=True)
 def concretize_cast_like(root: Term, x: Term) -> Expr:
-    """The second operand only names a dtype."""
+    """A cast to the dtype of another value is a plain cast."""
     return ops.cast(x, root.dtype)
 
 

@@ -82,7 +82,7 @@ def fill_blocks(root: Term, x: Term) -> Expr:
 
 @rule("conv2d(x, const())", exact=False, examples=[_UNIT])
 def join_shuffled_slices(root: Term, x: Term) -> Expr:
-    """Or it can read shuffled channels as one join of slices, so that each is copied once however often it moved."""
+    """A convolution can read shuffled channels as one join of slices, so that each is copied only once."""
     cutter = Cutter()
     index = np.concatenate(_parts(root, cutter))
     require(cutter.origins(x).moved, "no channel is shuffled or split")

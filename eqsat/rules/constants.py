@@ -50,7 +50,7 @@ def fold_static_shape(root: Term, x: Term) -> Expr:
 
 @rule("full_like(x, fill)", exact=True)
 def concretize_full_like(root: Term, fill: Term) -> Expr:
-    """The first operand only gives a type."""
+    """A fill in the type of another value is a plain fill, which does not read that value."""
     require(dims.is_static(root.shape), "the shape is not fixed")
     return ops.full(fill, root.shape, root.dtype)
 

@@ -156,6 +156,6 @@ def enlarge_late(root: Term, wide: Term, x: Term) -> Expr:
     ],
 )
 def enlarge_after_sum(root: Term, wide: Term, x: Term) -> Expr:
-    """So is a product, a norm or another sum of floats along other axes."""
+    """A product, a norm or another sum of floats can come before an enlargement of its other axes."""
     require(sums_floats(root), "the exact rule covers it")
     return _late(root, wide, x)

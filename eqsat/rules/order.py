@@ -110,7 +110,7 @@ def rank_before_rising(root: Term, node: Term) -> Expr:
     ],
 )
 def top_k_before_rising(root: Term, top: Term, node: Term) -> Expr:
-    """So do the greatest few, and only they need go through the function."""
+    """A function that keeps order does not change which few are greatest, so only they need go through it."""
     order, x = _ranked(node, (top.attrs["axis"],))
     found = top.rebuilt(x, largest=top.attrs["largest"] != order.falls)
     if root.attrs["index"]:

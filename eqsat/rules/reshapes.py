@@ -70,7 +70,7 @@ def drop_reduction_of_one(root: Term, x: Term) -> Expr:
 
 @rule("broadcast_to_like(x)", exact=True)
 def concretize_broadcast_to_like(root: Term, x: Term) -> Expr:
-    """The second operand only gives a shape."""
+    """A broadcast to the shape of another value is a plain one, if that shape is fixed."""
     return broadcast_as(x, root)
 
 
@@ -81,7 +81,7 @@ def _fixed(indices: list[Dim]) -> list[Dim]:
 
 @rule("slice_like(x)", exact=True)
 def concretize_slice_like(root: Term, x: Term) -> Expr:
-    """The second operand only gives a shape."""
+    """A slice to the shape of another value is a plain one, if that shape is fixed."""
     axes = [axis for axis in root.attrs["axes"] if root.shape[axis] != x.shape[axis]]
     return ops.strided_slice(x, [0] * len(axes), _fixed([root.shape[axis] for axis in axes]), axes=axes)
 
@@ -175,7 +175,7 @@ def compute_before_reshape(root: Term, view: Term, x: Term) -> Expr:
     ],
 )
 def sum_before_reshape(root: Term, view: Term, x: Term) -> Expr:
-    """So does a product, a norm or another sum of floats."""
+    """A product, a norm or another sum of floats commutes with a reshape of its other axes."""
     require(sums_floats(root), "the exact rule covers it")
     return _before_reshape(root, view, x)
 

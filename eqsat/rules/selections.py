@@ -205,7 +205,7 @@ def select_early(root: Term, node: Term) -> Expr:
 
 @rule(f"{SELECTION}(node := (accumulates | resamples | foreign)())", exact=False, examples=_SUMS)
 def select_before_sum(root: Term, node: Term) -> Expr:
-    """So is a part of a product, a convolution, a norm or another sum of floats."""
+    """A part of a product, a convolution, a norm or another sum of floats needs only parts of its operands."""
     require(sums_floats(node), "the exact rule covers it")
     return _through(root, node)
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eqsat.rules.language import Declined, Rule
+from eqsat.rules.language import Declined, Rule, is_finite
 from eqsat.search.schedule import NO_WORK, HeldBack, Scheduler
 from lowering.deadline import NEVER, Deadline
 from lowering.egraph.bounds import differs_by_rounding, is_float, stays_inside
@@ -23,13 +23,14 @@ from lowering.egraph.explain import looked_up
 from lowering.egraph.graph import FOLD, Context, EGraph, Union
 from lowering.egraph.language import instance_of
 from lowering.egraph.patterns import Pattern
-from lowering.egraph.terms import EClass, Term
+from lowering.egraph.terms import TERMS, EClass, Term
 from lowering.errors import TypeCheckError
-from lowering.ir.expr import CONST, Expr
+from lowering.ir.expr import CONST, Expr, postorder
 from lowering.ir.operator import Trait
 from lowering.ir.program import Function
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType
+from lowering.ops.custom import CustomOperator
 from lowering.scratch import scratch_folder
 
 SATURATED = "saturated"
@@ -184,6 +185,11 @@ class _Search:
         graph, root = self.graph, matched[0]
         if replacement.type != root.type:
             raise Declined("the result's type is not known to be the same")
+        if rule.finite:
+            read = (x for node in (*matched, *postorder([replacement], stop=TERMS)) for x in node.operands)
+            for term in (root, replacement, *read):
+                if isinstance(term, Term):
+                    is_finite.require(term)
         if not rule.exact and graph.counting.forbids(root, replacement):
             raise Declined("a decision rests on this arithmetic of whole numbers")
         missing = graph.missing(replacement)
@@ -196,6 +202,9 @@ class _Search:
         if result.same(root):
             raise HeldBack("the e-graph has the result already")
         if not rule.exact and is_float(root):
+            if result.id >= count and any(isinstance(node.op, CustomOperator) for node in missing):
+                # A user's operator has a rough range at best, so the form is taken to keep to that of the match.
+                result.bounds = result.bounds._replace(bare=root.bounds.bare)
             _expect_only_rounding(root, result, is_new=result.id >= count)
         if missing:
             self.scheduler.fired(rule, root, graph.terms[count:], result, excess)

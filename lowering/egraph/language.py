@@ -17,6 +17,7 @@ from lowering.egraph.patterns import Pattern
 from lowering.egraph.terms import Term
 from lowering.ir.expr import CONST, Expr
 from lowering.ir.operator import Operator
+from lowering.ops.custom import CustomOperator
 
 _BUILDER_NAMES = {op: name for name, op in ops.BY_PYTHON_NAME.items()}
 
@@ -24,6 +25,8 @@ _BUILDER_NAMES = {op: name for name, op in ops.BY_PYTHON_NAME.items()}
 @cache
 def constructor(op: Operator, arity: int) -> str:
     """No name ends in a digit: egglog makes fresh names by appending a count, so `Log` and `Log2` would collide."""
+    if isinstance(op, CustomOperator):
+        return f"Own{op.revision or ''}-{op.name}_"
     words = re.findall(r"[A-Za-z0-9]+", _BUILDER_NAMES.get(op, op.name))
     name = "".join(word.capitalize() for word in words)
     return f"{name}<{arity}>" if op.arity is None else name + "_" * name[-1].isdigit()

@@ -17,21 +17,39 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from lowering import ops
 from lowering.errors import EqsatError, suggestion
 from lowering.ir.expr import CONST, VAR
 from lowering.ir.operator import Kind, Operator, Trait
+from lowering.ops.custom import DEFINED
 
 ROOT = "root"
+
+
+@dataclass(frozen=True)
+class Family:
+    """The operators that go by some names. One that a user defines later joins by its record."""
+
+    names: frozenset[str]
+
+    @property
+    def members(self) -> frozenset[Operator]:
+        return _members(self.names, tuple(DEFINED.values()))
+
+    def __contains__(self, op: object) -> bool:
+        return op in self.members
+
+    def __iter__(self) -> Iterator[Operator]:
+        return iter(self.members)
 
 
 class Index(NamedTuple):
     """The terms that one node of a pattern can match."""
 
-    operators: frozenset[Operator]
+    operators: Family
     arity: int
     floats: bool  # the first operand may be at any position, and a second one is then the other
 
@@ -45,7 +63,7 @@ class Index(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pattern:
-    operators: frozenset[Operator]
+    operators: Family
     operands: tuple[Pattern | str, ...]
     name: str | None = None
     anywhere: bool = False  # its one operand may be at any position
@@ -110,12 +128,13 @@ class Pattern:
         ]
 
 
-def _families() -> dict[str, frozenset[Operator]]:
-    records = ops.OPERATORS.values()
-    named = {**ops.BY_PYTHON_NAME, "const": CONST, "var": VAR}
+@lru_cache(maxsize=4)
+def _families(defined: tuple[Operator, ...]) -> dict[str, frozenset[Operator]]:
+    records = (*ops.OPERATORS.values(), *defined)
+    named = {**ops.BY_PYTHON_NAME, **{op.name: op for op in defined}, "const": CONST, "var": VAR}
     return {
         **{trait.value: frozenset(op for op in records if trait in op.traits) for trait in Trait},
-        **{name.rstrip("_"): frozenset({op}) for name, op in named.items()},
+        **{name if op in defined else name.rstrip("_"): frozenset({op}) for name, op in named.items()},
         "mapped": frozenset(op for op in records if op.axes is not None),
         "laned": frozenset(op for op in records if op.lanes is not None),
         "linear": frozenset(op for op in records if op.linear != slice(0)),
@@ -124,20 +143,28 @@ def _families() -> dict[str, frozenset[Operator]]:
     }
 
 
-_FAMILIES = _families()
+@lru_cache(maxsize=4096)
+def _members(names: frozenset[str], defined: tuple[Operator, ...]) -> frozenset[Operator]:
+    return frozenset(op for name in names for op in _families(defined).get(name, ()))
+
+
+def is_reserved(name: str) -> bool:
+    return name in _families(())
 
 
 def parse_pattern(text: str) -> Pattern:
+    known = _families(tuple(DEFINED.values()))
+
     def fail(cause: str) -> EqsatError:
         return EqsatError(f"pattern {text!r}: {cause}")
 
-    def family(node: ast.expr) -> frozenset[Operator]:
+    def family(node: ast.expr) -> Family:
         match node:
             case ast.BinOp(left, ast.BitOr(), right):
-                return family(left) | family(right)
-            case ast.Name(name) if name in _FAMILIES:
-                return _FAMILIES[name]
-        raise fail(f"unknown operator {ast.unparse(node)!r}{suggestion(ast.unparse(node), _FAMILIES)}")
+                return Family(family(left).names | family(right).names)
+            case ast.Name(name) if name in known:
+                return Family(frozenset({name}))
+        raise fail(f"unknown operator {ast.unparse(node)!r}{suggestion(ast.unparse(node), known)}")
 
     def call(node: ast.expr, name: str | None) -> Pattern:
         match node:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lowering.ir.dtypes import Array
@@ -61,6 +61,11 @@ def _among(terms: Iterable[Term], kinds: tuple[Operator | Trait, ...]) -> list[T
     return [term for term in terms if not kinds or term.op in kinds or not term.op.traits.isdisjoint(kinds)]
 
 
+def _records(kinds: Iterable[Any]) -> tuple[Operator | Trait, ...]:
+    """A user names an operator by its builder."""
+    return tuple([getattr(kind, "record", kind) for kind in kinds])
+
+
 class Term(Expr):
     """A node of the e-graph. As an operand of a new expression, it stands for its whole e-class.
 
@@ -113,14 +118,14 @@ class Term(Expr):
             self.graph.rebuilt[node] = self
         return node
 
-    def producers(self, *kinds: Operator | Trait) -> list[Term]:
+    def producers(self, *kinds: Operator | Trait | Callable[..., Expr]) -> list[Term]:
         """The ways to compute this value with these operators. A rule that declines is retried when they change."""
         self.graph.members_read.append(self)
-        return _among(self.eclass.live, kinds)
+        return _among(self.eclass.live, _records(kinds))
 
-    def users(self, *kinds: Operator | Trait) -> list[Term]:
+    def users(self, *kinds: Operator | Trait | Callable[..., Expr]) -> list[Term]:
         """The nodes with these operators, or with any, that read this value; oldest first."""
-        return self.eclass.users(kinds)
+        return self.eclass.users(_records(kinds))
 
 
 class _Terms:

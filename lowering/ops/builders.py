@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from inspect import Parameter, Signature
+from inspect import Parameter, Signature, signature
 from typing import Any
 
 from lowering.ir.attrs import REQUIRED, Attribute
@@ -28,8 +28,16 @@ def builder(record: Operator, name: str, operands: Sequence[str], summary: str) 
     ]
     build.__name__ = build.__qualname__ = name
     build.__doc__ = summary
-    vars(build)["__signature__"] = Signature(parameters, return_annotation=_Spelled("Expr"))
+    vars(build).update(record=record, __signature__=Signature(parameters, return_annotation=_Spelled("Expr")))
     return build
+
+
+def spelled_signature(function: Callable[..., Expr]) -> Signature:
+    """That of a builder that is written out, in the same form."""
+    parameters = [
+        p.replace(annotation=_Spelled(p.annotation)) for p in signature(function).parameters.values()
+    ]
+    return Signature(parameters, return_annotation=_Spelled("Expr"))
 
 
 def _parameter(name: str, attribute: Attribute) -> Parameter:

@@ -108,7 +108,6 @@ _DESCRIPTIONS = {
     "dense": ("x weight", "`x @ weight.T`."),
     "matmul": ("x y", "The matrix product of the last two axes. The axes before them broadcast."),
     "batch_matmul": ("x y", "The matrix products of two stacks of matrices."),
-    "einsum": ("operands", "An Einstein sum, as NumPy's."),
     **{f"{k}_pool{{n}}d": ("x", f"The {what} of each {{n}}-dimensional window.") for k, what in _POOLED.items()},
     **{
         f"adaptive_{k}_pool{{n}}d": ("x", f"The {what} of each window, with as many windows as `output_size` says.")

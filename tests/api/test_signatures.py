@@ -61,3 +61,7 @@ def test_each_option_has_a_flag():
 def test_help_shows_each_operator():
     assert str(inspect.signature(ops.clip)) == "(x: Operand, /, a_min: float, a_max: float) -> Expr"
     assert [name for name in ops.__all__ if not getattr(ops, name).__doc__] == []
+
+
+def test_no_imported_module_hides_a_public_name():
+    assert [name for name in eqsat.__all__ if inspect.ismodule(getattr(eqsat, name))] == ["ops"]

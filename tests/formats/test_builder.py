@@ -64,6 +64,12 @@ def test_indexing_means_what_it_means_in_numpy(shape: tuple[Any, ...]) -> None:
         np.testing.assert_array_equal(result, values[key], strict=True, err_msg=str(key))
 
 
+def test_einsum_takes_its_equation_first() -> None:
+    values = np.arange(6, dtype=np.float32).reshape(2, 3)
+    (result,) = eqsat.run(ops.einsum("ij,kj->ik", x, x), {"x": values})
+    np.testing.assert_array_equal(result, values @ values.T, strict=True)
+
+
 def test_a_reshape_takes_symbolic_sizes() -> None:
     rows = eqsat.var("rows", ("batch", 2, 3))
     assert rows.reshape("batch", -1).shape == rows.reshape(rows.shape[0], 6).shape == (rows.shape[0], 6)

@@ -58,6 +58,7 @@ def verify_rule(rule: Rule, *, seed: int = 0, thorough: bool = True) -> Verdict:
     try:
         failure = _first_failure(rule, Values(f"{seed}:{rule.name}"), thorough, counts)
     except Exception as error:  # the rule is someone's code, and a crash is a way to be wrong
+        error = error.__cause__ if isinstance(error.__cause__, Exception) else error
         place = traceback.extract_tb(error.__traceback__)[-1]
         failure = f"{type(error).__name__} in {place.name}, line {place.lineno}: {error}"
     if not counts and not failure:

@@ -25,10 +25,12 @@ _GIVE_UP = 0.25
 
 
 @cache
+def _sampled(operators: frozenset[Operator]) -> list[Operator]:
+    return sorted((op for op in operators if op in (CONST, VAR) or can_sample(op)), key=lambda op: op.name)
+
+
 def _choices(pattern: Pattern) -> list[Operator]:
-    return sorted(
-        (op for op in pattern.operators if op in (CONST, VAR) or can_sample(op)), key=lambda op: op.name
-    )
+    return _sampled(pattern.operators.members)
 
 
 def leaf(values: Values, shape: Shape, dtype: str) -> Expr:

@@ -16,6 +16,7 @@ from lowering.ir.expr import Expr
 from lowering.ir.layouts import Piece, Transform
 from lowering.ir.operator import Kind, Operator, Trait
 from lowering.ir.types import TupleType
+from lowering.ops.custom import CustomOperator
 from lowering.ops.reshapes import reshaped
 
 
@@ -75,6 +76,40 @@ def _broadcasting(d: Draw) -> Expr:
     assert d.op.arity is not None
     shapes = [d.narrower() if d.values.chance(0.9) else (2, *d.x.shape) for _ in range(1, d.op.arity)]
     return d.op(d.x, *(d.operand(i, shape, d.x.dtype) for i, shape in enumerate(shapes, 1)))
+
+
+def _custom(d: Draw) -> Expr:
+    """By its signature, with attributes around their defaults."""
+    assert isinstance(d.op, CustomOperator)
+    attrs = {name: _around(attribute.default, d.values) for name, attribute in d.op.attributes.items()}
+    first, *others = d.op.cores
+    expect(d.x.rank >= len(first), "has too few axes")
+    batch = d.x.shape[: d.x.rank - len(first)]
+    sizes: dict[str, Dim] = {axis: d.values.integer(1, 4) for core in others for axis in core}
+    sizes |= {axis: int(axis) for axis in sizes if axis.isdecimal()} | {
+        k: v for k, v in attrs.items() if k in sizes
+    }
+    sizes |= zip(first, d.x.shape[len(batch) :], strict=True)
+    batches = (
+        d.values.pick((batch, batch[1:], ())) if core else d.narrower()[: len(batch)] for core in others
+    )
+    shapes = [(*lead, *(sizes[axis] for axis in core)) for lead, core in zip(batches, others, strict=True)]
+    operands = (
+        d.operand(i, shape, d.x.dtype if d.values.chance(0.8) else d.values.dtype())
+        for i, shape in enumerate(shapes, 1)
+    )
+    return d.op(d.x, *operands, **attrs)
+
+
+def _around(default: Any, values: Values) -> Any:
+    match default:
+        case bool():
+            return values.chance(0.5)
+        case int():
+            return default + values.pick((0, 0, 1))
+        case float():
+            return values.pick((default, default, default / 2, default * 2 or 0.5, -default or -0.5))
+    return default
 
 
 def _clip(d: Draw) -> Expr:
@@ -376,4 +411,6 @@ def can_sample(op: Operator) -> bool:
 
 def sample(op: Operator, x: Expr, values: Values, operand: Callable[[int, Shape, str], Expr]) -> Expr:
     """A call whose first operand is `x`. A draw that does not fit raises TypeCheckError; draw again."""
-    return _SAMPLERS.get(op, _broadcasting)(Draw(op, x, values, operand))
+    return _SAMPLERS.get(op, _custom if isinstance(op, CustomOperator) else _broadcasting)(
+        Draw(op, x, values, operand)
+    )

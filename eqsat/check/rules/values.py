@@ -119,6 +119,7 @@ class Values:
 
     def constant(self, shape: Shape, dtype: str) -> Expr:
         sizes = [dim if isinstance(dim, int) else 1 for dim in shape]
+        expect(min(sizes, default=0) >= 0, "a size cannot be negative")
         kind = self.pick(("same", "same", "positive", "positive", "signed", "edges"))
         if kind == "same":
             return constant(np.full(sizes, _array([self.number(dtype)], dtype)[0]), dtype)

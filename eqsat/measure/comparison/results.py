@@ -179,7 +179,7 @@ def _choice(row: Row) -> list[str]:
 
 
 def _price(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= value < 1e7 else f"{value:.3g}"
+    return f"{value:,.0f}" if 100 <= value < 1e10 else f"{value:.3g}"
 
 
 def _clock(row: Row) -> list[str]:

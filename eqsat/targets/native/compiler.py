@@ -19,6 +19,7 @@ from lowering.ir import dims
 from lowering.ir.dtypes import Array, dtype_name
 from lowering.ir.program import Function, Program
 from lowering.ir.types import TensorType, TupleType, Type, leaves
+from lowering.ops.custom import lowered
 
 __all__ = ["compile_program"]
 
@@ -35,6 +36,7 @@ def compile_program(
     """
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise EqsatError(f"threads must be an integer from 1 up, not {threads!r}")
+    program = Program(tuple(map(lowered, program.functions)))
     entry = program.function(function)
     import_tvm()
     _check_operators(program, entry, ())

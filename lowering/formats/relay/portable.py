@@ -22,7 +22,7 @@ from lowering.ir.dtypes import Array
 from lowering.ir.operator import Operator
 from lowering.ir.types import TensorType, Type
 
-_KEYWORDS = "let|fn|def|if|else|type|match|extern|free_var|ref|ref_read|ref_write"
+_KEYWORDS = "|".join(sorted(syntax.KEYWORDS))
 _NAME = re.compile(rf"(?!inff|(?:{_KEYWORDS})\Z)[A-Za-z_]\w*", re.ASCII)
 _LARGEST_INTEGER = 2**63 - 1  # the digits are read before the sign
 _LARGEST_FLOAT32 = float(np.finfo("float32").max)

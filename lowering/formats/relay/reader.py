@@ -18,6 +18,7 @@ from lowering.ir.operator import Kind
 from lowering.ir.program import Function, Program
 from lowering.ir.types import Type, compatible
 from lowering.limits import MAX_NESTING, MAX_NODES
+from lowering.ops.custom import DEFINED
 
 _UNSUPPORTED = {
     "if": "control flow (if)",
@@ -356,7 +357,7 @@ class _Reader:
         return is_word or token.kind in ("number", "string") or token.text in ("[", ")")
 
     def _call_operator(self, token: Token, scope: Scope) -> Expr:
-        cursor, op = self.cursor, CALLABLE.get(token.text)
+        cursor, op = self.cursor, CALLABLE.get(token.text) or DEFINED.get(token.text)
         arguments: list[Expr] = []
         attrs: dict[str, Any] = {}
         by_position: set[str] = set()
@@ -398,7 +399,8 @@ class _Reader:
             return apply(op, ungrouped(op, arguments), attrs)
         if (comment := cursor.type_comments.get(cursor.index)) is None:
             hint = (
-                suggestion(token.text, CALLABLE) or "; to pass it through, put /* ty=TYPE */ after the call"
+                suggestion(token.text, {**CALLABLE, **DEFINED})
+                or "; to pass it through, put /* ty=TYPE */ after the call"
             )
             raise EqsatError(f"unknown operator {token.text!r}{hint}")
         type = self.types.read_comment(cursor, comment)

@@ -18,7 +18,14 @@ from lowering.ir.types import TensorType, TupleType, Type, UnknownType
 _NUMBER = re.compile(r"(inf|nan|.+?)(?:([fiu])(\d*))?")
 _BEFORE_SPAN = re.compile(rf"(?:{STRING}|(?! span=|\*/).)*+", re.DOTALL)
 _WORDS = {"True": True, "False": False, "None": None, "nullptr": None, "true": True, "false": False}
+KEYWORDS = frozenset(
+    ["let", "fn", "def", "if", "else", "type", "match", "extern", "free_var", "ref", "ref_read", "ref_write"]
+)
 _SUFFIXES = {"int16": "i16", "int32": "", "int64": "i64", "float16": "f16", "float32": "f", "float64": "f64"}
+
+
+def can_name_an_operator(name: str) -> bool:
+    return name not in (*KEYWORDS, *_WORDS, "meta") and not re.fullmatch(r"(inf|nan)f\d*", name)
 
 
 def spell_name(name: str) -> str:
