@@ -108,7 +108,7 @@ def _keeps_values(node: Expr) -> bool:
 
 
 def _indexed(node: Expr) -> Dim | None:
-    if name_of(node) not in ("take", "GatherElements", "ScatterElements"):
+    if name_of(node) not in ("take", "gather_elements", "GatherElements", "ScatterElements"):
         return None
     table = node.operands[0].type
     axis = _attributes(node).get("axis", 0)
