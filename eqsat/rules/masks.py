@@ -61,7 +61,7 @@ def _first(x: Term, axis: int, reach: int = _REACH) -> Range:
     return x.range
 
 
-def _least_maximum(x: Term, axis: int, reach: int = _REACH) -> Number:
+def least_maximum(x: Term, axis: int, reach: int = _REACH) -> Number:
     """A number that some element of each row reaches."""
     found, node = [x.range.low, _first(x, axis).low], x.eclass.members[0]
     if (mask := _mask(x, axis)) is not None:
@@ -69,7 +69,7 @@ def _least_maximum(x: Term, axis: int, reach: int = _REACH) -> Number:
     elif reach and node.op is ops.add:
         for a, b in (node.operands, node.operands[::-1]):
             if a.range.low > -math.inf:
-                low = a.range.low + _least_maximum(b, axis, reach - 1)
+                low = a.range.low + least_maximum(b, axis, reach - 1)
                 found.append(ranges.between(low, low, x.dtype).low)
     elif node.op is ops.where and (mask := _mask(node.operands[0], axis)) is not None:
         sides = zip(node.operands[1:], (mask != 0, mask == 0), strict=True)
@@ -100,6 +100,6 @@ def _causal(x: Expr) -> Expr:
 def drop_nan_guard(root: Term, weights: Term, scores: Term) -> Expr:
     """A softmax gives no NaN if its scores are finite, but for a mask's -inf that leaves an element of each row."""
     require(not scores.range.nan and scores.range.high < math.inf, NOT_FINITE)
-    least = _least_maximum(scores, weights.attrs["axis"] - scores.rank)
+    least = least_maximum(scores, weights.attrs["axis"] - scores.rank)
     require(least > -math.inf, "a whole row may be masked")
     return broadcast_as(weights, root)

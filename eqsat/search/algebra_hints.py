@@ -22,6 +22,9 @@ SELECTING = (
 _WANTED = {None, *SELECTING, "split_as_slice", "compose_slices", "slice_of_concatenate"}
 _WANTED |= {"trim_concatenate", "slice_of_pad", "scatter_as_concatenate"}
 _RESPELLING = {"flatten_rows", "compute_before_reshape", "sum_before_reshape", "merge_siblings"}
+_CHAINING = {None, "fold_distant_bias", "drop_key_bias", "compose_slices", "sink_transform"}
+_CUTS = (ops.concatenate, ops.strided_slice, ops.take)
+_SHORTEST_RUN = 8  # elements
 _MOST_SELECTIONS = 6  # of one value; windows that grow along several paths would otherwise multiply
 _REACH = 6
 _READ_WHOLE = (ops.tuple_, ops.foreign, ops.opaque)
@@ -111,3 +114,14 @@ def is_no_respelling(bound: Bound) -> None:
     worthwhile(
         bound["root"].author not in _RESPELLING, "the same is tried on the form that this one comes from"
     )
+
+
+def moves_long_runs(bound: Bound) -> None:
+    root = bound["root"]
+    worthwhile(root is root.eclass.members[0] and root.author in _CHAINING, "the value is another rule's")
+    readers = [reader for reader in root.readers if reader.step == root.step]
+    worthwhile(not readers or any(x.op not in _CUTS for x in readers), "the chain goes on")
+    x = root.operands[0].eclass.members[0]
+    worthwhile(root.op is ops.transpose or Trait.MOVES in x.op.traits, "one copy is all that it takes")
+    whole = root.op is not ops.transpose or root.attrs["axes"][-1] == root.rank - 1
+    worthwhile(root.rank and whole and dims.may_reach(root.shape[-1], _SHORTEST_RUN), "the runs are short")

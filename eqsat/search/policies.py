@@ -145,6 +145,8 @@ _RULES_BY_POLICY: dict[Policy, str] = {
     _spelling(hints.has_no_gelu, 1): "gelu_as_fused",
     _spelling(hints.is_averaged, 1): "square_as_power",
     Policy(Phase.SPELL, 2, 1, settles=True, hint=algebra_hints.has_symbolic_rows): "flatten_rows",
+    Policy(Phase.SPELL, 1, 1, settles=True, hint=algebra_hints.moves_long_runs): "moves_as_gather",
+    Policy(Phase.SPELL, 6, 1, settles=True): "fuse_attention fuse_multi_head_attention",
     _spelling(hints.sums_long_runs): "sum_as_product",
     _spelling(hints.broadcasts_in_short_runs): "widen_constant",
 }

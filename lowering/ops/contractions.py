@@ -1,4 +1,4 @@
-"""Products that ONNX has and Relay's core lacks: an Einstein sum, and a matrix product with scales."""
+"""Products that ONNX has and Relay's core lacks: an Einstein sum, a matrix product with scales, and attention."""
 
 from __future__ import annotations
 
@@ -11,15 +11,19 @@ from typing import Any
 import numpy as np
 
 from lowering.errors import expect
-from lowering.ir import dims, dtypes
-from lowering.ir.attrs import Attrs, flag, number, text
+from lowering.ir import dims, dtypes, ranges
+from lowering.ir.attrs import Attrs, flag, integer, number, text
 from lowering.ir.dims import Dim, Shape
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr
 from lowering.ir.facts import Lanes
 from lowering.ir.operator import Kind, Operator, Trait, Work
+from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType
 from lowering.ops.common import Draft, common_dtype, expect_float
+
+_NO_MASK = Range(0, 0)
+_SUM_ERRORS = 1024
 
 
 def subscripts(equation: str) -> tuple[list[str], str]:
@@ -124,4 +128,52 @@ gemm = Operator(
     {"alpha": number(1.0), "beta": number(1.0), "transA": flag(False), "transB": flag(False)},
     frozenset({Trait.ACCUMULATES}),
     lambda attrs, result, a, *rest: {"multiply_add": dims.fixed(a.shape[not attrs["transA"]])}, internal=True,
+)  # fmt: skip
+
+
+def _attention_type(attrs: Draft, *types: TensorType) -> TensorType:
+    expect(
+        len(types) in (3, 4) and all(x.rank == 3 for x in types[:3]),
+        "takes queries, keys and values of rank 3",
+    )
+    q, k, v, *masks = types
+    expect_float(q)
+    expect(q.shape[::2] == k.shape[::2] and k.shape == v.shape, "the shapes are not known to fit")
+    heads, width = attrs["num_heads"], q.shape[2]
+    expect(
+        heads > 0 and isinstance(width, int) and width and width % heads == 0,
+        "the heads must divide the width",
+    )
+    scores = (q.shape[0], heads, q.shape[1], k.shape[1])
+    for mask in masks:
+        fits = (
+            mask.rank == 4 and mask.shape[2:] == scores[2:] and dims.broadcast(mask.shape, scores) == scores
+        )
+        expect(fits, "the mask is not known to fit")
+    return TensorType(q.shape, common_dtype(*types))
+
+
+def _attention(attrs: Attrs, *arrays: Array) -> Any:
+    heads, wide = attrs["num_heads"], list(map(dtypes.widened, arrays))
+    q, k, v = (x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2) for x in wide[:3])
+    scores = q @ k.swapaxes(2, 3) * attrs["scale"] + sum(wide[3:])
+    weights = np.exp(scores - scores.max(3, keepdims=True, initial=-np.inf))
+    return (weights / weights.sum(3, keepdims=True) @ v).swapaxes(1, 2).reshape(arrays[0].shape)
+
+
+def _attention_range(node: Expr, q: Range, k: Range, v: Range, mask: Range = _NO_MASK) -> Range:
+    """A weighted mean of the values, unless a score can overflow. With no keys it is 0."""
+    score = q.magnitude * k.magnitude * dims.fixed(node.shape[2]) * max(abs(node.attrs["scale"]), 1)
+    scores = ranges.between(mask.low - score, mask.high + score, node.dtype)
+    if not all(x.finite for x in (q, k, v, mask, scores)):
+        return ranges.ANYTHING
+    error = 1 + _SUM_ERRORS * dtypes.epsilon(node.dtype)
+    return ranges.between(min(v.low, 0) * error, max(v.high, 0) * error, node.dtype)
+
+
+# On [batch, positions, heads * depth], with a mask to add. `standard` says which kernel it is written as.
+attention = Operator(
+    "attention", None, Kind.OPAQUE, _attention_type, _attention,
+    {"num_heads": integer(), "scale": number(1.0), "standard": flag(True)}, frozenset({Trait.ACCUMULATES}),
+    lambda attrs, result, q, k, *rest: {"multiply_add": 2 * dims.fixed(k.shape[1])}, _attention_range, internal=True,
 )  # fmt: skip

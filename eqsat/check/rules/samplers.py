@@ -267,6 +267,14 @@ def _gemm(d: Draw) -> Expr:
     return ops.gemm(operands[: d.values.integer(2, 3)], alpha, beta, **flags)
 
 
+def _attention(d: Draw) -> Expr:
+    expect(d.x.rank == 3, "takes a batch of sequences")
+    batch, queries, width = d.x.shape
+    shapes = [(batch, 3, width), (batch, 3, width), (1, 1, queries, 3)][: d.values.integer(2, 3)]
+    others = [d.operand(i, shape, d.x.dtype) for i, shape in enumerate(shapes, 1)]
+    return ops.attention([d.x, *others], _divisor(d, width), d.values.pick((1, 0.5)))
+
+
 def _gather_elements(d: Draw) -> Expr:
     axis = d.axis()
     indices = d.values.arrays.integers(_fixed(d.x.shape[axis]), size=list(map(_fixed, d.x.shape)))
@@ -365,6 +373,7 @@ _SAMPLERS: dict[Operator, Sampler] = {
     ops.qnn_conv2d: _conv,
     ops.einsum: _einsum,
     ops.gemm: _gemm,
+    ops.attention: _attention,
     ops.trilu: lambda d: d.op(d.x, d.values.integer(-1, 1), **d.flags("upper")),
     ops.gather_elements: _gather_elements,
     ops.top_k: lambda d: d.op(d.x, d.values.integer(1, 2), d.axis(), **d.flags("largest")),

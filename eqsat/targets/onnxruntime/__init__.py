@@ -25,7 +25,9 @@ class OnnxRuntime(ModelTarget):
     rule_topics = (
         "channel_blocks",
         "conv_forms",
+        "fused_attention",
         "image_forms",
+        "move_chains",
         "runtime_forms",
         "short_softmax",
         "winograd",

@@ -17,6 +17,7 @@ from lowering.ir.constant import Constant
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import CONST, Expr
 
+CONTRIB = "com.microsoft"
 Operand: TypeAlias = Union[Expr, "Call", Constant, Array]
 
 
@@ -27,6 +28,7 @@ class Call:
     attributes: Mapping[str, Any]
     dtype: str
     outputs: int = 1
+    domain: str = ""
 
     def in_opset(self, opset: int) -> Call:
         """With the attributes that the opset takes as inputs moved there."""

@@ -12,7 +12,7 @@ import numpy as np
 from lowering import ops
 from lowering.errors import expect
 from lowering.formats.onnx import names
-from lowering.formats.onnx.calls import Call, Operand, call, constant_of, dtype_of
+from lowering.formats.onnx.calls import CONTRIB, Call, Operand, call, constant_of, dtype_of
 from lowering.formats.onnx.reshapes import measured_shape
 from lowering.formats.onnx.tensors import CODES, as_tensor
 from lowering.ir import dims, dtypes
@@ -138,6 +138,17 @@ def _einsum(node: Expr, opset: int) -> Operand:
 
 def _gemm(node: Expr, opset: int) -> Operand:
     return call("Gemm", *node.operands, **{name: value + 0 for name, value in node.attrs.items()})
+
+
+def _attention(node: Expr, opset: int) -> Operand:
+    heads, scale, (q, k, v, *mask) = node.attrs["num_heads"], node.attrs["scale"], node.operands
+    expect(node.dtype == "float32" and scale > 0, "it has no fast kernel")
+    if node.attrs["standard"]:
+        return call("Attention", q, k, v, *mask, q_num_heads=heads, kv_num_heads=heads, scale=scale)
+    inputs = (q, k, v, None, None, *mask) if mask else (q, k, v)
+    return Call(
+        "MultiHeadAttention", inputs, {"num_heads": heads, "scale": scale}, node.dtype, domain=CONTRIB
+    )
 
 
 def _trilu(node: Expr, opset: int) -> Operand:
@@ -309,6 +320,7 @@ SPELLINGS: dict[Operator, Spelling] = {
     ops.top_k: _top_k,
     ops.einsum: _einsum,
     ops.gemm: _gemm,
+    ops.attention: _attention,
     ops.trilu: _trilu,
     ops.eye_like: partial(_plain, "EyeLike"),
     ops.gather_elements: partial(_plain, "GatherElements"),

@@ -15,6 +15,7 @@ from lowering.formats.onnx.origin import Source
 from lowering.formats.onnx.reshapes import RESHAPES, spelled_reshape
 from lowering.formats.onnx.resizes import RESIZES
 from lowering.formats.onnx.spellings import SPELLINGS
+from lowering.ir import dims
 from lowering.ir.dims import Dim
 from lowering.ir.expr import CONST, VAR, Expr
 from lowering.ir.operator import Trait
@@ -58,8 +59,14 @@ class Target:
             )
         else:
             spelled = _SPELLINGS[node.op](node, self.opset)
+        if node.op is ops.attention and node.attrs["standard"]:
+            sizes = (dim for x in node.operands for dim in x.shape)
+            expect(
+                all(dim != 0 and dims.zeros(dim) <= self.nonzero for dim in sizes),
+                "its kernel refuses a size of 0",
+            )
         for written in calls_in(spelled, self.opset):
-            if not exists(written, self.opset, runs=runs):
+            if not (self.contrib_ops if written.domain else exists(written, self.opset, runs=runs)):
                 raise TypeCheckError(f"it has no such {written.op_type} for {written.dtype}")
         return spelled
 

@@ -12,10 +12,10 @@ from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TypeProto
 from lowering import ops
 from lowering.errors import EqsatError, TypeCheckError
 from lowering.formats.onnx import opsets
-from lowering.formats.onnx.calls import Call, Operand
+from lowering.formats.onnx.calls import CONTRIB, Call, Operand
 from lowering.formats.onnx.equal_shapes import declarations
 from lowering.formats.onnx.files import Written
-from lowering.formats.onnx.graphs import STANDARD, subgraphs, without
+from lowering.formats.onnx.graphs import STANDARD, all_nodes, subgraphs, without
 from lowering.formats.onnx.origin import Label, Origin, Source
 from lowering.formats.onnx.target import PASSED_THROUGH, Target
 from lowering.formats.onnx.tensors import CODES, Stored, as_stored
@@ -95,6 +95,9 @@ def write_model(program: Program, function: str | None = None) -> Written:
     graph.name_outputs(_present(results), [value.name for value in model.graph.output], writer.reserved)
     namer = _Namer([*(value.name for value in (*model.graph.input, *model.graph.output)), *writer.reserved])
     namer.fill(graph, model.graph)
+    missing = target.contrib_ops and all(entry.domain != CONTRIB for entry in model.opset_import)
+    if missing and any(node.domain == CONTRIB for node in all_nodes(model.graph.node)):
+        model.opset_import.add(domain=CONTRIB, version=1)
     initializers = list(origin.defaults.values()) if is_original else []
     initializers += namer.initializers(graph, model.graph)
     for key, text in origin.metadata.items() if is_original else ():
@@ -338,6 +341,8 @@ class _Namer:
                 written = proto.node.add(
                     op_type=node.proto.op_type, input=inputs, output=results, attribute=attributes
                 )
+                if node.proto.domain:
+                    written.domain = node.proto.domain
             else:
                 written = proto.node.add()
                 written.CopyFrom(node.proto)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from eqsat.targets.onnxruntime.operators import attribute, shape_of
+from eqsat.targets.onnxruntime.prices.movement import transposition
 from eqsat.targets.onnxruntime.prices.products import Product, multiplied
 from eqsat.targets.onnxruntime.prices.work import Term, Terms, price_of, shares, traffic, weights
+from lowering import ops
 from lowering.egraph.snapshot import Node, Value
 
 
@@ -31,10 +33,16 @@ def _self_attention(x: Value, heads: int) -> Terms:
     yield from _attended(batch * heads, positions, positions, depth)
 
 
-@price_of("Attention", "MultiHeadAttention", "GroupQueryAttention")
+@price_of("attention", "Attention", "MultiHeadAttention", "GroupQueryAttention")
 def _attention(node: Node) -> Terms:
     query, key = (shape_of(x) for x in (*node.operands, node.operands[0])[:2])
     heads = max(attribute(node, "num_heads", attribute(node, "q_num_heads", 1)), 1)
+    if node.op is ops.attention:
+        scores = query[0] * heads * query[1] * key[1]
+        yield from traffic(4 * scores * len(node.operands[3:]), 4 * scores)
+        if not node.attrs["standard"]:  # MultiHeadAttention first copies each operand head by head
+            for shape in (query, key, key):
+                yield from transposition((*shape[:2], heads, shape[2] // heads), (0, 2, 1, 3))
     if len(query) == 4:
         yield from _attended(query[0] * query[1], query[2], (query[2], *key[2:3])[-1], query[3])
     elif len(query) == 3 and len(key) == 2:  # the second operand is the weights of the projections

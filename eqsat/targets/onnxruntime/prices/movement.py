@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 
 from eqsat.targets.onnxruntime.operators import RESIZES, attribute, resizing, shape_of
-from eqsat.targets.onnxruntime.prices.work import Term, Terms, price_of, shares, traffic
+from eqsat.targets.onnxruntime.prices.work import Term, Terms, price_of, shares, times, traffic
+from lowering import ops
 from lowering.egraph.snapshot import Node, Value
 
 _WORDS = (1, 2, 4, 8)  # bytes of a run that is moved as one number
@@ -102,7 +103,21 @@ def _gather(node: Node) -> Terms:
     shape = shape_of(node.operands[0]) or (1,)
     axis = attribute(node, "axis", 0)
     run = 1 if axis is None else math.prod(shape[axis % len(shape) + 1 :])
-    return _copied(node.value, "gather_run", run, shares(node.value.bytes))
+    yield from _copied(node.value, "gather_run", run, shares(node.value.bytes))
+    whole = node.operands[0]
+    moved = whole.nodes[0] if whole.nodes and node.is_input and axis is not None else None
+    if (
+        moved
+        and moved.op is ops.transpose
+        and not shape_of(node.operands[1])
+        and whole.uses == shape[axis] > 1
+    ):
+        # Gathers of all of an axis become a Split, and the transpose before them is repeated for each part.
+        source, axes = shape_of(moved.operands[0]), moved.attrs["axes"]
+        kept = [at for at in range(len(source)) if at != axes[axis]]
+        order = [kept.index(at) for at in axes if at in kept]
+        yield from transposition([source[at] for at in kept], order, _width(whole))
+        yield from times(-1 / whole.uses, _transpose(moved))
 
 
 @price_of("gather_elements", "GatherElements")
