@@ -5,6 +5,7 @@ A dataclass declares them once, each with its type, its default and its meaning.
 
 from __future__ import annotations
 
+import ast
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -101,9 +102,16 @@ def described(declaration: Any) -> dict[str, Keyword]:
     for name in (name for base in declaration.__mro__ for name in inspect.get_annotations(base)):
         field = declared[name]
         default = field.default if field.default_factory is MISSING else field.default_factory()
-        type = str(field.type).removeprefix("Annotated[").split(", '")[0].split(", f")[0]
+        type = _first_argument(str(field.type))
         found[name] = Keyword(name, type, default, hints[name].__metadata__[0])
     return found
+
+
+def _first_argument(annotation: str) -> str:
+    """The type in `Annotated[type, meaning]`, as it is written, which keeps the names of aliases."""
+    return ast.unparse(
+        next(node for node in ast.walk(ast.parse(annotation)) if isinstance(node, ast.Tuple)).elts[0]
+    )
 
 
 def _with(declaration: Any) -> Callable[[Any], Any]:

@@ -51,8 +51,10 @@ def blaming(what: str) -> Iterator[None]:
 def definitions(place: str | Path, wanted: str) -> Mapping[str, Any]:
     """The names in `file.py` or in a module. A file runs once, however many flags name it, unless it changes."""
     with blaming(f"cannot load {wanted} from {place}"):
-        if not str(place).endswith(".py"):
-            return vars(importlib.import_module(str(place)))
+        if isinstance(place, str) and not place.endswith(".py"):
+            return vars(importlib.import_module(place))
+        if Path(place).suffix != ".py":
+            raise EqsatError("its name must end in .py")
         if not (file := Path(place).resolve()).is_file():
             raise EqsatError("there is no such file")
         stamp = file.stat().st_mtime_ns, file.stat().st_size

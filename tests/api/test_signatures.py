@@ -49,7 +49,7 @@ def test_mypy_finds_each_misuse_and_nothing_else(tmp_path, monkeypatch):
 def test_help_shows_each_option():
     parameters = inspect.signature(eqsat.optimize).parameters
     assert (parameters["time_limit"].annotation, parameters["time_limit"].default) == ("float", 300.0)
-    assert parameters["target"].annotation == "str | None"
+    assert parameters["cost_model"].annotation == "ModelLike | None"
     assert all(f"\n    {name}: " in eqsat.optimize.__doc__ for name in list(parameters)[1:])
 
 

@@ -91,6 +91,7 @@ def test_a_peer_is_timed_unless_its_result_is_wrong(run, monkeypatch):
         (["--cost-model", "trafic"], "did you mean 'traffic'"),
         (["--cost-model", "absent.py:Model"], "no such file"),
         (["--rules", "absent.py"], "cannot load rules from absent.py"),
+        (["--rules", "rules.txt"], "its name must end in .py"),
         (["--skip-rule", "nothing"], "unknown rule"),
         (["--peers", "onnxscript"], "is not installed"),
     ],

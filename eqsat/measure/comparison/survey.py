@@ -97,7 +97,7 @@ class Survey:
 
 
 def survey(programs: Mapping[str, Callable[[], Comparison]]) -> Survey:
-    """A program that fails does not cost the others their results. If all do, the first one's error is raised."""
+    """A program that fails does not cost the others their results. If all do, that is an error."""
     comparisons, failures = {}, {}
     for name, compare in programs.items():
         try:
@@ -105,7 +105,7 @@ def survey(programs: Mapping[str, Callable[[], Comparison]]) -> Survey:
         except EqsatError as error:
             failures[name] = str(error)
     if not comparisons:
-        raise EqsatError(
-            next((f"{name}: {cause}" for name, cause in failures.items()), "there is no program")
-        )
+        causes = {cause: name for name, cause in reversed(failures.items())}  # a bad option is said once
+        lines = [f"{name}: {cause}" for cause, name in reversed(causes.items())]
+        raise EqsatError("\n".join(lines) or "there is no program")
     return Survey(comparisons, failures)
