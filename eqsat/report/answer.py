@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
+from eqsat.report.reasons import multiply_adds, ranked_rules
 from eqsat.report.record import Answer, Box, Change, Costly, OperatorTime
-from eqsat.search.policies import POLICIES
 from eqsat.search.regions import Difference, Region, Side, Step
 from eqsat.search.run import Run
-from eqsat.search.schedule import Phase
 from eqsat.targets.models import ModelTarget
-from lowering.egraph.graph import FOLD, SHARE
 from lowering.formats import onnx
 from lowering.formats.onnx.parts import Outline
 from lowering.ir import dims
@@ -112,28 +110,11 @@ def _changes(
     changes = []
     for group in alike.values():
         best, before, after = max(group, key=lambda member: member[0].saved_ns)
-        rules = sum((region.rules for region, _, _ in group), Counter[str]())
-        ordered = sorted(
-            rules,
-            key=lambda name: (
-                name not in best.rules,
-                name not in best.makers,
-                _plainness(name),
-                -rules[name],
-                name,
-            ),
-        )
+        rules = ranked_rules(best, [region for region, _, _ in group], run.view.sizes)
+        work = tuple(multiply_adds(nodes, run.view.sizes) for nodes in (best.before, best.after))
         saved = math.fsum(region.saved_ns for region, _, _ in group)
-        changes.append(Change(before, after, len(group), saved, tuple(ordered)))
+        changes.append(Change(before, after, len(group), saved, tuple(rules), work))
     return tuple(sorted(changes, key=lambda change: -change.saved_ns))
-
-
-def _plainness(rule: str) -> int:
-    """A target's spelling says most about a change, and the rules that only prepare for others say least."""
-    if rule in (FOLD, SHARE):
-        return 3
-    phase = POLICIES[rule].phase if rule in POLICIES else Phase.SPELL
-    return {Phase.SPELL: 0, Phase.NORMALIZE: 2}.get(phase, 1)
 
 
 def _boxes(nodes: Sequence[Expr], outline: Outline, run: Run) -> tuple[Box, ...]:

@@ -131,6 +131,7 @@ class Change:
     count: int
     saved_ns: float  # by all of them
     rules: tuple[str, ...]  # the most telling first
+    multiply_adds: tuple[float, ...]  # of the one that is drawn, before and after
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,7 @@ class Answer:
     file_bytes: tuple[int, ...]
     left_alone: Mapping[str, float]  # the share of the time in unchanged "float16" and "quantized" nodes
     kept_fusions: Mapping[str, int]  # the runtime's kernels for whose sake regions stay as written
-    offers: tuple[Offer, ...] = ()
+    offers: tuple[Offer, ...] = field(default=(), compare=False)  # as far as a short search finds
 
     @property
     def before_ns(self) -> float:

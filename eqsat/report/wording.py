@@ -75,19 +75,30 @@ def operator_counts(boxes: Sequence[Box]) -> Counter[str]:
 
 
 def title(change: Change) -> str:
-    """The operators before and after. Of many, only those whose number changes."""
+    """The operators before and after. Of many, only those whose number changes most."""
     old, new = operator_counts(change.before), operator_counts(change.after)
+    before, after = change.multiply_adds
 
     def listed(counts: Counter[str]) -> str:
         return _some([printable(name) if n == 1 else f"{n} {printable(name)}" for name, n in counts.items()])
 
     if not new:
         return f"{listed(old)} removed"
-    if max(len(old), len(new)) <= _MOST_NAMED or old == new:
-        return f"{listed(old)} rearranged" if old == new else f"{listed(old) or 'nothing'} -> {listed(new)}"
-    moved = (("fewer", old - new), ("more", new - old))
-    parts = (f"{word} {_some([printable(name) for name, _ in c.most_common()])}" for word, c in moved if c)
-    return f"{old.total()} nodes -> {new.total()}: {'; '.join(parts)}"
+    if old == new:
+        text = f"{listed(old)} rearranged"
+    elif max(len(old), len(new)) <= _MOST_NAMED:
+        text = f"{listed(old) or 'nothing'} -> {listed(new)}"
+    else:
+        moved = (("fewer", old - new), ("more", new - old))
+        parts = (
+            f"{word} {', '.join(printable(name) for name, _ in c.most_common(3))}" for word, c in moved if c
+        )
+        text = f"{old.total()} nodes -> {new.total()} ({'; '.join(parts)})"
+    return (
+        f"{text}, with {min(1 - after / before, 0.99):.0%} fewer multiply-adds"
+        if after < 0.9 * before
+        else text
+    )
 
 
 def shares(answer: Answer) -> list[tuple[Change, float]]:

@@ -66,10 +66,11 @@ class Region:
     before: list[Expr] = field(default_factory=list)
     after: list[Expr] = field(default_factory=list)
     saved_ns: float = 0.0  # with what the kernels next to it gain or lose
-    rules: Counter[str] = field(default_factory=Counter)
-    makers: set[str] = field(
-        default_factory=set
-    )  # the rules that brought in an operator which it has more of
+    firings: list[Union] = field(default_factory=list)  # of the rules that lead from the one to the other
+
+    @property
+    def rules(self) -> Counter[str]:
+        return Counter(firing.reason for firing in self.firings)
 
 
 def timing_model(model: CostModel, run: Run) -> Runtime:
@@ -224,13 +225,14 @@ class Difference:
     def _explain(self, firings: Sequence[Union]) -> None:
         """A firing on a value that neither side has counts for the region of a later one that rests on it."""
         home = {self.value(node): self.region_of[node] for node in self.changed}
-        gained = {r: Counter(x.op for x in r.after) - Counter(x.op for x in r.before) for r in self.regions}
-        for left, right, rule, premises, _ in reversed(firings):
-            if (owner := home.get(left.eclass)) is not None:
-                owner.rules[rule] += 1
-                if any(x.id > left.id and x.op in gained[owner] for x in (right, *right.operands)):
-                    owner.makers.add(rule)
-                for x in (*left.operands, *right.operands, *(pair[0] for pair in premises)):
+        for firing in reversed(firings):
+            if (owner := home.get(firing.left.eclass)) is not None:
+                owner.firings.append(firing)
+                for x in (
+                    *firing.left.operands,
+                    *firing.right.operands,
+                    *(pair[0] for pair in firing.premises),
+                ):
                     for y in (x, *x.operands):
                         home.setdefault(y.eclass, owner)
 

@@ -7,6 +7,7 @@ of the result and optimized under it, one of each kind if there are many.
 from __future__ import annotations
 
 import math
+import time
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -27,6 +28,8 @@ from lowering.ir.operator import Trait
 
 CLEARLY_FASTER = 1.03
 _MOST_NODES = 80  # that are optimized again
+_MOST_TERMS = 1200  # in their e-graph
+_WAIT, _LEAST_SECONDS = 0.2, 2.0  # it may take this share of the time so far, and this long in any case
 _BYTE = (0, 255)  # the range that is tried for an integer input
 _KEY_DISTANCE = 8  # operators from an integer input to the work that a table would replace
 
@@ -99,9 +102,11 @@ def _gain(promise: _Promise, least: float, difference: Difference, model: CostMo
         assume_finite=run.options.assume_finite or promise.bounded is None,
         input_ranges=ranges,
         functions=("main",),
+        max_nodes=_MOST_TERMS,
+        time_limit=min(max((time.monotonic() - run.started) * _WAIT, _LEAST_SECONDS), run.deadline.left),
         max_growth=None if promise.bounded is not None else room,
     )
-    part = Run(as_model(window.new, run.program), options, run.progress, run.started, run.reserved)
+    part = Run(as_model(window.new, run.program), options, run.progress)
     explored = pipeline.explore(part, model)["main"]
     found = Difference(explored, choose(explored, model, part, growth.room(part)), model, part)
     weights = _weights(promise.sites, set(nodes), window.copies)

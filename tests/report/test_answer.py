@@ -47,6 +47,14 @@ def test_a_gain(summary):
     assert command("show", "r.json").out.splitlines() == lines[:5]
 
 
+def test_a_change_that_removes_arithmetic_says_so(summary):
+    graph = """(float[1,100,64] x) => (float[1,64] y) <int64 first = {0}> {
+        a = MatMul(x, v) b = Add(a, c) t = Tanh(b) m = MatMul(t, w) y = Gather<axis = 1>(m, first) }"""
+    model = parsed(graph, v=(64, 64), w=(64, 64), c=(64,))
+    assert summary(model)[2].endswith("with 99% fewer multiply-adds")
+    assert eqsat.optimize(model).report.answer.changes[0].rules[0].startswith("select")
+
+
 def test_rule_names_need_verbose(summary):
     assert not any("recognize_" in line for line in summary(blocks(1)))
     assert any("recognize_" in line for line in summary(blocks(1), "--verbose"))

@@ -17,7 +17,7 @@ from lowering.scratch import scratch_folder
 _SMALLEST_HOLLOW = 4096  # bytes; what a fusion asks of a larger constant is its shape
 _ZEROS = "zeros"
 # What the runtime puts around its kernels, or only spells another way.
-_GLUE = ("Cast", "Reshape", "Transpose", "Constant", "Split", "Squeeze", "Unsqueeze")
+_GLUE = ("Cast", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Constant", "Split", "Squeeze", "Unsqueeze")
 
 
 @dataclass(frozen=True)
