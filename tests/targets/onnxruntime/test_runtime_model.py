@@ -26,9 +26,14 @@ from eqsat.measure.calibration import fitted
 from eqsat.targets.onnxruntime.calibration import block_size, calibration, saved_graph
 from eqsat.targets.onnxruntime.model import OnnxRuntimeModel
 from eqsat.targets.onnxruntime.prediction import Prediction
+from eqsat.targets.onnxruntime.prices.work import PRICES
 from eqsat.targets.onnxruntime.rates import Rates
 from lowering.egraph.snapshot import Viewpoint, snapshot_of_function
 from lowering.formats.onnx import read_onnx, to_model
+from lowering.formats.onnx.layers import LAYERS
+from lowering.formats.onnx.resizes import RESIZES
+from lowering.formats.onnx.spellings import SPELLINGS
+from lowering.ir.operator import Trait
 
 
 @pytest.fixture(scope="module")
@@ -155,6 +160,15 @@ def test_with_threads_left_open_a_large_gain_on_one_does_not_buy_a_loss_on_sever
     )
     model = model_of("1,32,4000", "y = Conv(x, long)", long=(32, 32, 9))
     assert optimized(model, profile=path) == ["Conv"] != optimized(model, profile=path, threads=1)
+
+
+def test_no_record_that_computes_is_priced_as_a_copy():
+    by_trait = {Trait.POINTWISE, Trait.POOLS, Trait.RESHAPES}
+    unpriced = {
+        op.name for op in SPELLINGS | LAYERS | RESIZES if op.name not in PRICES and not op.traits & by_trait
+    }
+    copies = {"annotation.stop_fusion", "retype", "layout_transform", "nn.dropout"}
+    assert unpriced == {*copies, "shape_of", "ndarray_size"}
 
 
 def test_a_coarse_entry_scales_its_family():

@@ -126,13 +126,13 @@ def _gather_elements(node: Node) -> Terms:
     yield from _copied(node.value, "slice_run", (1, *shape_of(node.value))[-1], shares(node.value.bytes))
 
 
-@price_of("gather_nd", "GatherND")
+@price_of("GatherND")
 def _gather_nd(node: Node) -> Terms:
     yield from traffic(2 * node.value.bytes)
     yield Term("gather_run", node.operands[1].elements)
 
 
-@price_of("ScatterND", "ScatterElements")
+@price_of("scatter_nd", "ScatterND", "ScatterElements")
 def _scatter(node: Node) -> Terms:
     yield from traffic(2 * (node.value.bytes + node.operands[2].bytes))
     yield Term("gather_run", node.operands[1].elements)
@@ -171,6 +171,13 @@ def _tile(node: Node) -> Terms:
 )
 def _fill(node: Node) -> Terms:
     return traffic(node.value.bytes, node.value.bytes)
+
+
+@price_of("trilu", "Trilu")
+def _triangle(node: Node) -> Terms:
+    """It is copied, and then each element outside the triangle is cleared."""
+    yield from traffic(2 * node.value.bytes)
+    yield Term("pick", node.value.elements / 2)
 
 
 @price_of("nn.depth_to_space", "DepthToSpace")

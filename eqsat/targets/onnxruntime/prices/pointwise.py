@@ -23,6 +23,7 @@ _NAMES_BY_RATE = {
 }
 _RATES = {name: rate for rate, names in _NAMES_BY_RATE.items() for name in names.split()}
 _PASSES = {"nn.hard_swish": ("compare", None), "rsqrt": ("curve", "compare"), "QuickGelu": ("curve", None)}
+_NO_BROADCAST = ("QuantizeLinear", "DequantizeLinear", "cast_like")
 _UNDIVIDED = frozenset({
     "cast", "cast_like", "sqrt", "sin", "cos", "tan", "atan", "sign", "floor", "ceil", "Round",
     "isnan", "isinf", "logical_not", "rsqrt",
@@ -38,7 +39,7 @@ def passes(name: str, result: Value, moved: int) -> Terms:
             yield Term(rate, result.elements, pieces)
 
 
-@price_of(*_RATES, "nn.bias_add", "Sum", "Max", "Min", "Mean")
+@price_of(*_RATES, "nn.bias_add", "cast_like", "Sum", "Max", "Min", "Mean")
 def pointwise(node: Node) -> Terms:
     name, result = name_of(node), node.value
     if name == "power" and number_in(node.operands[1]) in (2, 3):
@@ -48,7 +49,7 @@ def pointwise(node: Node) -> Terms:
     elif name == "cast" and "int64" in (dtype_of(result), dtype_of(node.operands[0])):
         name = "floor"  # no vector instruction converts it
     yield from passes(name, result, sum([x.bytes for x in node.operands], result.bytes))
-    if len(node.operands) > 1 and "Quant" not in name and "quant" not in name:
+    if len(node.operands) > 1 and name not in _NO_BROADCAST:
         spans = result.elements / _span(node, node.operands)
         rate = "span_of_one" if any(shape_of(x)[-1:] in ((), (1,)) for x in node.operands) else "span"
         yield Term(rate, spans, shares(result.bytes + 64 * spans, spans))

@@ -24,7 +24,9 @@ def _multiplied(product: Product) -> Terms:
 def _has_weights(node: Node, position: int) -> bool:
     """Whether the operand is a constant, or is dequantized from one."""
     x = node.operands[position]
-    return x.is_fixed or (all(y.is_fixed for each in x.nodes for y in each.operands) and bool(x.nodes))
+    return x.is_fixed or any(
+        name_of(each) == "DequantizeLinear" and each.operands[0].is_fixed for each in x.nodes
+    )
 
 
 @price_of("MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
