@@ -165,4 +165,7 @@ def draw(results: Record, path: Path) -> None:
             axes.fill_between(ends, ends / 1.15, ends / 0.85, color="0.85", zorder=0, label="within 15%")
             axes.set(xscale="log", yscale="log", xlim=ends, ylim=ends, title=title)
             axes.set(xlabel="predicted after calibration (ms)", ylabel="measured (ms)")
-            axes.legend(loc="upper left")
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter("")
+            axes.legend(loc="upper left", fontsize="small")
