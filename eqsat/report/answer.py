@@ -16,6 +16,7 @@ from lowering.formats import onnx
 from lowering.formats.onnx.parts import Outline
 from lowering.ir import dims
 from lowering.ir.expr import VAR, Expr
+from lowering.ir.operator import Trait
 from lowering.ir.program import Program
 from lowering.ir.types import TensorType, leaves
 from lowering.sizing import EverySize, typical
@@ -127,8 +128,11 @@ def _boxes(nodes: Sequence[Expr], outline: Outline, run: Run) -> tuple[Box, ...]
         boxes.append(Box(tuple(operators), name, _type(node, run), tuple(operands)))
 
     for node in nodes:
-        read = [x for x in dict.fromkeys(node.operands) if x.operands or x.op is VAR]
-        operators = outline.op_types(node)
+        # A reshape may be written with nodes that measure its size, which are not the source's.
+        operators, operands = outline.op_types(node), node.operands
+        if Trait.RESHAPES in node.op.traits:
+            operators, operands = operators[-1:], operands[:1]
+        read = [x for x in dict.fromkeys(operands) if x.operands or x.op is VAR]
         inner = [x for x in read if x in position]
         if not operators and inner:
             position[node] = position[inner[0]]

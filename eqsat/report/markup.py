@@ -36,7 +36,7 @@ STYLE = """
 .eqsat .count { background: #8883; border-radius: 9px; padding: 1px 8px; font-weight: normal; white-space: nowrap }
 .eqsat .sketch { display: block; max-width: 100%; font: 10px ui-monospace, monospace; fill: currentColor }
 .eqsat .sketch .operator { font: 600 12px system-ui, sans-serif }
-.eqsat .sketch path { fill: none; stroke: #888; stroke-width: 1.3 }
+.eqsat .sketch path { fill: none; stroke: #888; stroke-width: 1.3; stroke-linejoin: round }
 .eqsat .sketch rect { fill: #8882; stroke: #888 }
 .eqsat .sketch .value rect { fill: none; stroke-dasharray: 3 3 }
 .eqsat .sketch .removed rect { fill: #e8792b33; stroke: #e8792b }

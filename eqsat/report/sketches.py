@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from eqsat.report.record import Box
 from lowering.errors import printable
 from lowering.formats.html import escape
 
 _MOST_BOXES, _MOST_ABREAST = 16, 3
-_WIDTH, _HEIGHT, _ACROSS, _DOWN, _MARGIN = 244, 36, 14, 14, 26
+_WIDTH, _HEIGHT, _ACROSS, _DOWN, _MARGIN = 244, 36, 14, 16, 20
 _LETTERS = 38  # of the small print, that fit in a box
 
 
@@ -31,12 +31,7 @@ def sketch(boxes: Sequence[Box], marked: Collection[str], kind: str) -> str:
         for depth, row in enumerate(rows)
         for column, i in enumerate(row)
     }
-    edges = (
-        _edge(corners[x], corners[i], width)
-        for i, box in enumerate(shown)
-        for x in box.operands
-        if x in corners
-    )
+    edges = (_edge(x, i, corners, width) for i, box in enumerate(shown) for x in box.operands if x in corners)
     nodes = (
         _box(box, *corners[i], kind if set(box.operators) & set(marked) else "")
         for i, box in enumerate(shown)
@@ -70,15 +65,19 @@ def _rows(boxes: Sequence[Box]) -> list[list[int]]:
     return [rows[depth] for depth in sorted(rows) if rows[depth]]
 
 
-def _edge(start: tuple[float, float], end: tuple[float, float], width: int) -> str:
+def _edge(start: int, end: int, corners: Mapping[int, tuple[float, float]], width: int) -> str:
     """One that passes other rows goes round them, on the side nearer to the rim."""
-    (x0, y0), (x1, y1) = start, end
-    if y1 - y0 <= _HEIGHT + _DOWN:
+    (x0, y0), (x1, y1) = corners[start], corners[end]
+    passed = [x for x, y in corners.values() if y0 < y < y1]
+    if not passed:
         return f'<path d="M{x0 + _WIDTH / 2:g},{y0 + _HEIGHT:g}L{x1 + _WIDTH / 2:g},{y1:g}"/>'
+    lane = 6 + 6 * (start % 3)
     is_left = x0 + x1 + _WIDTH < width
-    side, bend = (0, min(x0, x1) - _MARGIN) if is_left else (_WIDTH, max(x0, x1) + _WIDTH + _MARGIN)
-    y0, y1 = y0 + _HEIGHT / 2, y1 + _HEIGHT / 2
-    return f'<path d="M{x0 + side:g},{y0:g}C{bend:g},{y0:g} {bend:g},{y1:g} {x1 + side:g},{y1:g}"/>'
+    port, bend = (16, min(passed) - lane) if is_left else (_WIDTH - 16, max(passed) + _WIDTH + lane)
+    turn = _DOWN / 2
+    return (
+        f'<path d="M{x0 + port:g},{y0 + _HEIGHT:g}v{turn:g}H{bend:g}V{y1 - turn:g}H{x1 + port:g}v{turn:g}"/>'
+    )
 
 
 def _box(box: Box, x: float, y: float, kind: str) -> str:

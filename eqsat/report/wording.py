@@ -118,10 +118,11 @@ def main_changes(report: Report, most: int = 5) -> list[str]:
         return []
     ranked = shares(answer)
     shown = [(change, share) for change, share in ranked[:most] if share >= _LEAST_SHARE]
-    lines = []
+    lines: list[str] = []
     for change, share in shown:
         lines.append(f"{share:5.0%}  {title(change)}{f'  ({change.count} places)' * (change.count > 1)}")
-        lines += [f"       {reason.replace('`', '')}" for reason in reasons(change, report)[:1]]
+        said = [f"       {reason.replace('`', '')}" for reason in reasons(change, report)]
+        lines += [line for line in said if line not in lines][:1]
     rest = ranked[len(shown) :]
     if shown and sum(share for _, share in rest) >= 0.005:
         places = sum(change.count for change, _ in rest)

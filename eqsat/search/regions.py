@@ -17,7 +17,7 @@ from eqsat.search.choose import Chosen, Explored, chosen_as
 from eqsat.search.run import Run
 from lowering import ops
 from lowering.egraph.graph import Union
-from lowering.egraph.snapshot import snapshot_of_function
+from lowering.egraph.snapshot import Node, snapshot_of_function
 from lowering.egraph.terms import EClass, Term
 from lowering.ir.expr import CONST, VAR, Expr
 from lowering.ir.operator import Kind
@@ -89,13 +89,17 @@ def side_of(function: Function, known: Sequence[Kernel], model: Runtime, run: Ru
             folded.add(node)
     steps = []
     for kernel in known or [Kernel.of(nodes) for nodes in groups if nodes[-1].kind is not Kind.FREE]:
-        anchor = max(
-            kernel.nodes, key=lambda n: ("multiply_add" in n.work, n.value.elements * sum(n.work.values()))
-        )
+        anchor = max(reversed(kernel.nodes), key=_weight)
         nodes = tuple(node.expr for node in kernel.nodes)
         ns = 0.0 if nodes[-1] in folded else model.cost(kernel)
         steps.append(Step(nodes, anchor.expr, "multiply_add" in anchor.work, ns))
     return Side(function, steps)
+
+
+def _weight(node: Node) -> tuple[bool, bool, float]:
+    """Products come first, and then whatever does more than simple steps."""
+    is_simple = node.work.keys() <= {"simple"}
+    return "multiply_add" in node.work, not is_simple, node.value.elements * sum(node.work.values())
 
 
 class Difference:
