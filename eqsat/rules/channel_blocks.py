@@ -12,13 +12,9 @@ import math
 import numpy as np
 
 from eqsat.rules.channel_origins import Cutter, Tracer, joined_channels
-from eqsat.rules.conv_parts import (
-    finite,
-    kernel_of,
-    require_finite,
-    with_kernel,
-)
-from eqsat.rules.examples import Weights, example
+from eqsat.rules.conv_parts import kernel_of, with_kernel
+from eqsat.rules.examples import Bounded, Weights, example
+from eqsat.rules.guards import require_finite
 from eqsat.rules.language import require, rule
 from eqsat.rules.linear_paths import filter_of, with_groups
 from lowering import ops
@@ -71,7 +67,15 @@ _UNIT = example(
 )
 
 
-@rule("conv2d(x, const())", exact=False, examples=[_UNIT])
+_WIDENING = example(
+    lambda x, v, w: ops.conv2d(ops.conv2d(x, v, groups=2), w),
+    (1, 2, 2, 3),
+    Weights(4, 1, 1, 2),
+    Weights(2, 4, 1, 1),
+)
+
+
+@rule("conv2d(x, const())", exact=False, examples=[_UNIT, _WIDENING])
 def fill_blocks(root: Term, x: Term) -> Expr:
     """A convolution can have its channels made unshuffled, and filled up with copies to whole blocks."""
     tracer = Tracer()
@@ -100,7 +104,7 @@ def whole_block_groups(groups: int, inputs: int, outputs: int) -> int:
     exact=False,
     examples=[
         example(
-            lambda x, w: ops.conv2d(x, w, padding=1, groups=8), finite("x", 1, 32, 3, 2), Weights(32, 4, 3, 1)
+            lambda x, w: ops.conv2d(x, w, padding=1, groups=8), Bounded(1, 32, 3, 2), Weights(32, 4, 3, 1)
         )
     ],
 )

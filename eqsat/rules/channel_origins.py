@@ -77,7 +77,8 @@ def _moved_channels(move: Term, image: Term) -> tuple[Term, Array] | None:
 
 
 def _is_depthwise(conv: Term) -> bool:
-    return bool(1 < conv.attrs["groups"] == conv.shape[1] == conv.operands[0].shape[1])
+    """Each channel of the data may give several of the result."""
+    return bool(1 < conv.attrs["groups"] == conv.operands[0].shape[1])
 
 
 def _data(node: Term) -> list[Term]:
@@ -129,6 +130,19 @@ def joined_channels(parts: Sequence[Expr]) -> Expr:
     return ops.concatenate(parts, 1) if parts[1:] else parts[0]
 
 
+def _ends_in_conv(form: Term) -> bool:
+    if form.op is ops.add:
+        x, bias = sorted(form.operands, key=lambda y: y.is_constant)
+        return bias.is_constant and bool(x.producers(ops.conv2d))
+    return True
+
+
+def _form_to_follow(x: Term) -> Term | None:
+    """One convolution and its bias, where rules have made that of the value; otherwise the value as it was written."""
+    merged = (form for form in x.producers(ops.conv2d, ops.add) if _ends_in_conv(form) and _can_follow(form))
+    return next(merged, first_form(x, *_KINDS, fits=_can_follow))
+
+
 class Origins(NamedTuple):
     """Where each channel of a value comes from."""
 
@@ -151,7 +165,7 @@ class Tracer:
             count = dims.fixed(x.shape[1])
             # While it is being traced, a form that leads back to the value finds it with no form.
             own = self._origins[x.eclass] = Origins(None, np.zeros(count, int), np.arange(count))
-            if depth and (form := first_form(x, *_KINDS, fits=_can_follow)) is not None:
+            if depth and (form := _form_to_follow(x)) is not None:
                 found = self._through(form, own, depth - 1)
                 strict = found.strict or bool(x.users(Trait.POOLS, ops.mean, ops.concatenate))
                 self._origins[x.eclass] = found._replace(form=form, strict=strict)
@@ -163,6 +177,11 @@ class Tracer:
         if picked := _picked(form):
             _, part, place, *_ = self.origins(picked[0], depth)
             return Origins(form, part[picked[1]], place[picked[1]], moved=True, strict=True)
+        if form.op is ops.conv2d and (count := dims.fixed(form.shape[1]) // form.attrs["groups"]) > 1:
+            _, part, place, *_ = self.origins(form.operands[0], depth)
+            # The nth results of all channels are one plain depthwise convolution.
+            source, which = np.divmod(own.place, count)
+            return Origins(form, part[source] * count + which, place[source], moved=True, strict=True)
         joins = form.op is ops.concatenate
         each = [self.origins(x, depth) for x in (form.operands if joins else _data(form))]
         moved, strict = any(one.moved for one in each), joins or any(one.strict for one in each)
@@ -201,9 +220,10 @@ class Tracer:
             x, alone = form.operands[0], _is_depthwise(form)
             kernel = kernel_of(form) if alone else with_groups(filter_of(form), 1)
             kernel = kernel.then(np.take, (len(index), *kernel.shape[1:]), tuple(index.tolist()), 0)
-            return with_kernel(
-                form, self.built(x, index) if alone else x, kernel, groups=len(index) if alone else 1
-            )
+            if not alone:
+                return with_kernel(form, x, kernel, groups=1)
+            sources = index * form.attrs["groups"] // dims.fixed(form.shape[1])
+            return with_kernel(form, self.built(x, sources), kernel, groups=len(index))
         if form.op is ops.prelu:
             x, slopes = form.operands
             return form.rebuilt(self.built(x, index), constant(slopes.array()[index], slopes.dtype))

@@ -11,16 +11,14 @@ from eqsat.rules.conv_parts import (
     CONV,
     channel_constant,
     channel_vector,
-    first_form,
     has_channels_first,
     is_per_channel,
     kernel_of,
-    require_finite,
     require_pointwise,
     with_kernel,
 )
 from eqsat.rules.examples import Weights, example
-from eqsat.rules.guards import as_float64, constant
+from eqsat.rules.guards import as_float64, constant, require_finite
 from eqsat.rules.language import require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
@@ -216,39 +214,3 @@ def compute_before_joining_channels(root: Term, joined: Term) -> Expr:
 
     pairs = zip(joined.operands, ends, strict=True)
     return ops.concatenate([root.rebuilt(*(operand(x, *pair) for x in root.operands)) for pair in pairs], 1)
-
-
-@rule(
-    "(mean | global_avg_pool2d)(total := sum(view := reshape(x)))",
-    exact=False,
-    examples=[
-        example(lambda x: ops.mean(ops.sum_(ops.reshape(x, (2, 2, 2, 3, 5)), [1]), [2, 3]), (2, 4, 3, 5))
-    ],
-)
-def pool_before_summing_channels(root: Term, total: Term, view: Term, x: Term) -> Expr:
-    """The mean of a sum of groups of channels is the sum of their means."""
-    _require_spatial_average(root)
-    require(
-        x.rank == total.rank == 4 and root.attrs.get("axis", (2, 3)) == (2, 3), "it is no mean of an image"
-    )
-    keeps = view.shape[-2:] == x.shape[2:] == total.shape[2:] and view.shape[0] == x.shape[0]
-    require(keeps and all(axis < view.rank - 2 for axis in total.attrs["axis"]), "it sums positions")
-    means = reshaped(ops.mean(x, [2, 3], keepdims=True), (*view.shape[:-2], 1, 1))
-    return reshaped(total.rebuilt(means), root.shape)
-
-
-@rule(
-    "concatenate()",
-    exact=True,
-    examples=[
-        example(lambda a, b: ops.concatenate([ops.expand_dims(x, 1) for x in (a, b)], 1), _IMAGE, _IMAGE)
-    ],
-)
-def stack_as_joined_channels(root: Term) -> Expr:
-    """Images that are stacked on a new axis before their channels are a view of their joined channels."""
-    require(root.rank == 5 and root.attrs["axis"] == 1 and root.operands[1:], "it stacks no images")
-    shape = (root.shape[0], *root.shape[2:])
-    views = [first_form(x, Trait.RESHAPES) for x in root.operands]
-    images = [view.operands[0] for view in views if view is not None and view.operands[0].shape == shape]
-    require(len(images) == len(views) == root.shape[1], "it stacks no images")
-    return reshaped(ops.concatenate(images, 1), root.shape)

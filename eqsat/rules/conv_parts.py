@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from eqsat.rules.arithmetic import MODEST_FACTOR, require_regroupable
-from eqsat.rules.guards import NOT_FINITE, constant, full_rank
+from eqsat.rules.guards import constant, full_rank
 from eqsat.rules.language import require
 from lowering import ops
 from lowering.egraph.folding import EAGER_ELEMENTS, Deferred
@@ -18,7 +18,7 @@ from lowering.ir import dims, ranges
 from lowering.ir.attrs import Attrs
 from lowering.ir.constant import Constant
 from lowering.ir.dtypes import Array
-from lowering.ir.expr import CONST, Expr, var
+from lowering.ir.expr import CONST, Expr
 from lowering.ir.operator import Kind, Operator, Trait
 from lowering.ir.types import TensorType
 
@@ -108,10 +108,6 @@ def require_pointwise(conv: Term) -> None:
     require({*attrs["kernel_size"], *attrs["strides"]} == {1} and not any(attrs["padding"]), "it is no 1x1")
 
 
-def require_finite(x: Term) -> None:
-    require(x.range.finite, NOT_FINITE)
-
-
 def is_per_channel(x: Expr, rank: int) -> bool:
     """Whether it is the same at all positions of all images."""
     return x.rank <= rank and all(dim == 1 for i, dim in enumerate(full_rank(x.shape, rank)) if i != 1)
@@ -135,8 +131,3 @@ def first_form(
         if form.op not in (ops.field, ops.bias_add, ops.divide, ops.subtract):
             break
     return None
-
-
-def finite(name: str, *shape: int) -> Expr:
-    """For examples: an input that is known to be finite."""
-    return ops.cast(var(f"{name}{'x'.join(map(str, shape))}", shape, "int8"), "float32") * 0.03

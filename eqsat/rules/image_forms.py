@@ -7,16 +7,9 @@ import math
 import numpy as np
 
 from eqsat.rules.arithmetic import require_regroupable
-from eqsat.rules.conv_parts import (
-    CONV,
-    finite,
-    has_channels_first,
-    kernel_of,
-    require_finite,
-    require_pointwise,
-)
-from eqsat.rules.examples import Weights, example
-from eqsat.rules.guards import constant
+from eqsat.rules.conv_parts import CONV, has_channels_first, kernel_of, require_pointwise
+from eqsat.rules.examples import Bounded, Weights, example
+from eqsat.rules.guards import constant, require_finite
 from eqsat.rules.language import present, require, rule
 from eqsat.rules.linear_paths import filter_of, is_linear_average
 from lowering import ops
@@ -77,9 +70,7 @@ def _gated(root: Term, x: Expr, gate: Term, copies: int) -> Expr:
     "conv2d(product := multiply(x, gate), const())",
     exact=False,
     examples=[
-        example(
-            lambda x, g, w: ops.conv2d(x * g, w), (1, 3, 4, 5), finite("g", 1, 3, 1, 1), Weights(2, 3, 1, 1)
-        )
+        example(lambda x, g, w: ops.conv2d(x * g, w), (1, 3, 4, 5), Bounded(1, 3, 1, 1), Weights(2, 3, 1, 1))
     ],
 )
 def gate_into_weights(root: Term, product: Term, x: Term, gate: Term) -> Expr:
@@ -97,7 +88,7 @@ def gate_into_weights(root: Term, product: Term, x: Term, gate: Term) -> Expr:
     examples=[
         example(
             lambda x, g, w: ops.conv2d(ops.sum_(ops.reshape(x, (1, 2, 3, 4, 5)) * g, [1]), w),
-            (1, 6, 4, 5), finite("g", 1, 2, 3, 1, 1), Weights(2, 3, 1, 1),
+            (1, 6, 4, 5), Bounded(1, 2, 3, 1, 1), Weights(2, 3, 1, 1),
         )
     ],
 )  # fmt: skip
@@ -154,20 +145,20 @@ def _factor(root: Term, matrix: Array, axis: int) -> Expr:
     "resamples(x)",
     exact=False,
     examples=[
-        example(lambda x: ops.interpolate(x, (9, 7), method="linear"), finite("x", 2, 2, 3, 4)),
-        example(lambda x: ops.interpolate(x, (3, 130), method="cubic"), finite("x", 1, 1, 2, 33)),
+        example(lambda x: ops.interpolate(x, (9, 7), method="linear"), Bounded(2, 2, 3, 4)),
+        example(lambda x: ops.interpolate(x, (3, 130), method="cubic"), Bounded(1, 1, 2, 33)),
     ],
 )
 def resize_as_products(root: Term, x: Term) -> Expr:
-    """A resize is one matrix product along the rows of an image and one down its columns."""
+    """A resize is one matrix product down the columns of an image and one along its rows."""
     down, across = _resize_matrices(root, x)
-    return ops.matmul(_factor(root, down, 0), ops.matmul(x, _factor(root, across, 1)))
+    return ops.matmul(ops.matmul(_factor(root, down, 0), x), _factor(root, across, 1))
 
 
 @rule(
     "resamples(x)",
     exact=False,
-    examples=[example(lambda x: ops.interpolate(x, (32, 3), method="linear"), finite("x", 1, 2, 9, 2))],
+    examples=[example(lambda x: ops.interpolate(x, (32, 3), method="linear"), Bounded(1, 2, 9, 2))],
 )
 def resize_in_bands(root: Term, x: Term) -> Expr:
     """A tall image can go in bands, each of which reads only a few rows."""

@@ -14,15 +14,14 @@ from eqsat.rules.conv_parts import (
     CONVS,
     WINDOW_AVERAGES,
     Recipe,
-    finite,
     first_form,
     has_channels_first,
     is_per_channel,
     is_plain_conv,
     kernel_of,
-    require_finite,
 )
-from eqsat.rules.examples import Weights, example
+from eqsat.rules.examples import Bounded, Weights, example
+from eqsat.rules.guards import require_finite
 from eqsat.rules.language import present, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
@@ -303,7 +302,7 @@ def best_merger(root: Term) -> tuple[Term, Filter]:
     return present(best, "no two paths can be one")
 
 
-_X = finite("x", 2, 4, 7, 6)
+_X = Bounded(2, 4, 7, 6)
 
 
 @rule(
@@ -323,7 +322,7 @@ _X = finite("x", 2, 4, 7, 6)
             _X, Weights(4, 4, 1, 3), Weights(4, 1, 3, 3), Weights(4, 1, 1),
         ),
         example(
-            lambda x, w: ops.conv1d(x, w, 2, 1) - ops.avg_pool1d(x, 2, 2), finite("x", 1, 2, 8), Weights(2, 2, 3)
+            lambda x, w: ops.conv1d(x, w, 2, 1) - ops.avg_pool1d(x, 2, 2), Bounded(1, 2, 8), Weights(2, 2, 3)
         ),
     ],
 )  # fmt: skip

@@ -10,16 +10,9 @@ from itertools import product
 
 import numpy as np
 
-from eqsat.rules.conv_parts import (
-    Recipe,
-    finite,
-    has_channels_first,
-    is_per_channel,
-    kernel_of,
-    require_finite,
-    require_pointwise,
-)
-from eqsat.rules.examples import Weights, example
+from eqsat.rules.conv_parts import Recipe, has_channels_first, is_per_channel, kernel_of, require_pointwise
+from eqsat.rules.examples import Bounded, Weights, example
+from eqsat.rules.guards import require_finite
 from eqsat.rules.language import require, rule
 from eqsat.rules.linear_paths import Filter, Window, windows_of
 from lowering import ops
@@ -140,7 +133,7 @@ def repetitions(resize: Term) -> int:
     examples=[
         example(
             lambda x, w, k=k: ops.conv2d(ops.upsampling(x, k, k), w, padding=(1, 2)),
-            finite("x", 2, 3, 4, 3), Weights(2, 3, 3, 5),
+            Bounded(2, 3, 4, 3), Weights(2, 3, 3, 5),
         )
         for k in (2, 3)
     ],

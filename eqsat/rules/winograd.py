@@ -6,9 +6,9 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from eqsat.rules.arithmetic import MODEST_SHIFT, require_regroupable
-from eqsat.rules.conv_parts import finite, has_channels_first, require_finite
-from eqsat.rules.examples import Weights, example
-from eqsat.rules.guards import constant
+from eqsat.rules.conv_parts import has_channels_first
+from eqsat.rules.examples import Bounded, Weights, example
+from eqsat.rules.guards import constant, require_finite
 from eqsat.rules.language import require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
@@ -49,10 +49,10 @@ def _transformed_data(x: Term, point: int, top: int, tiles: int, dilation: int) 
     "conv2d(x, w)",
     exact=False,
     examples=[
-        example(lambda x, w: ops.conv2d(x, w, padding=1), finite("x", 2, 3, 7, 4), Weights(2, 3, 3, 3)),
+        example(lambda x, w: ops.conv2d(x, w, padding=1), Bounded(2, 3, 7, 4), Weights(2, 3, 3, 3)),
         example(
             lambda x, w: ops.conv2d(x, w, (1, 2), (1, 1, 2, 0), (2, 1), groups=2),
-            finite("x", 1, 4, 9, 3),
+            Bounded(1, 4, 9, 3),
             Weights(2, 2, 3, 2),
         ),
     ],
@@ -67,8 +67,7 @@ def winograd_rows(root: Term, x: Term, w: Term) -> Expr:
     require((rows, attrs["strides"][0]) == (TAPS, 1), "the window is not three rows at a stride of 1")
     require(top >= dilation - 1, "a dilated window has too little padding")
     require(isinstance(root.shape[2], int), "the height is symbolic")
-    require_finite(x)
-    require_finite(w)
+    require_finite(x, w)
     # A result's rounding error follows the largest of the six rows of its tile, though it reads only three.
     modest = x.range.magnitude * w.range.magnitude <= MODEST_SHIFT
     require(modest or root.graph.context.assume_finite, "large terms could cancel")

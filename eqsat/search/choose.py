@@ -228,7 +228,8 @@ def _within(
 
     for _ in range(_SURCHARGE_ROUNDS):
         rate = max(fitting.cost[0] - large.cost[0], 1e-6 * fitting.cost[0]) / (grown(large) - grown(fitting))
-        found = cheapest(explored, explored.snapshot.edited(byte_price=1.05 * rate), model, run, known)
+        charged = explored.snapshot.edited(byte_price=1.05 * rate, unfolds=isinstance(model, Runtime))
+        found = cheapest(explored, charged, model, run, known)
         if found is None or grown(found) >= grown(large):
             break
         if grown(found) > room:

@@ -23,6 +23,7 @@ _SHORT_AXIS, _LONG_AXIS = 32, 64
 # The harmonic mean of a convolution's inputs and outputs from which Winograd's transforms repay their passes.
 _WIDE = 48
 _MANY_POSITIONS = 96
+_LARGE_DILATION = 4
 
 
 def _channels(x: Term) -> int:
@@ -151,8 +152,12 @@ def has_large_reach(bound: Bound) -> None:
     worthwhile(any(small) and any(attrs["padding"]), "the image is larger than the padding")
 
 
-def stack_is_summed(bound: Bound) -> None:
-    worthwhile(bound["root"].rank == 5 and bound["root"].users(ops.sum_), "no sum reads a stack of images")
+def is_mostly_border(bound: Bound) -> None:
+    """A column whose window reaches the padding is computed alone, at several times the cost."""
+    root = bound["root"]
+    dilated = root.attrs["dilation"][1] >= _LARGE_DILATION and root.attrs["kernel_size"][1] > 1
+    worthwhile(dilated and root.attrs["groups"] == 1, "it has groups, or a small dilation")
+    worthwhile(not dims.may_reach(root.shape[3], 4 * sum(root.attrs["padding"][1::2])), "most columns are inside")
 
 
 def is_wide(bound: Bound) -> None:

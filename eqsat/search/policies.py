@@ -22,7 +22,7 @@ def _spelling(hint: hints.Hint, forms: int = 4, generations: int = 1) -> Policy:
 
 
 def _final(hint: hints.Hint) -> Policy:
-    """For a spelling that spreads backwards by itself, from each convolution to those before it."""
+    """For a spelling with many new values, each of which the exploring rules would only copy."""
     return Policy(Phase.SPELL, forms=1, hint=hint, final=True)
 
 
@@ -112,12 +112,11 @@ _RULES_BY_POLICY: dict[Policy, str] = {
     _exploring(2, hint=conv_hints.conv_shrinks): "pointwise_conv_before_average",
     _exploring(2, hint=conv_hints.shifts_a_conv): "average_before_shift",
     _exploring(2, hint=conv_hints.joins_a_conv): "affine_before_average",
-    _exploring(2): "add_before_resize pool_before_summing_channels",
+    _exploring(2): "add_before_resize",
     Policy(forms=1, generations=1, hint=conv_hints.has_resized_part): "convolve_resized_parts_apart",
     _exploring(2, hint=conv_hints.parts_are_convs): "compute_before_joining_channels",
     Policy(forms=1, hint=conv_hints.has_large_reach): "drop_taps_on_padding",
     Policy(forms=1, generations=1, hint=conv_hints.shift_parts_a_merger): "convolve_shift_apart",
-    Policy(forms=1, hint=conv_hints.stack_is_summed): "stack_as_joined_channels",
     Policy(forms=1): "transposed_conv_by_phases convolve_before_repeating",
     Policy(forms=2): "compute_before_interleaving pointwise_conv_before_interleaving",
     # A runtime's kernels
@@ -126,6 +125,7 @@ _RULES_BY_POLICY: dict[Policy, str] = {
     _spelling(conv_hints.has_narrow_groups, 1): "join_narrow_groups",
     Policy(Phase.SPELL, 3, generations=1, hint=conv_hints.is_wide, final=True): "winograd_rows",
     Policy(Phase.SPELL, 2, final=True): "interleave_by_transposes",
+    _final(conv_hints.is_mostly_border): "convolve_columns_apart",
     _spelling(conv_hints.is_tall, 1): "resize_in_bands",
     _spelling(conv_hints.comes_from_blocks, 1): "mean_as_global_pool average_pool_as_depthwise",
     _spelling(conv_hints.gates_blocks, 1): "enlarge_gate",

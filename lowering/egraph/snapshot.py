@@ -69,16 +69,27 @@ class Snapshot:
     node_of: Mapping[Expr, Node]
 
     def edited(
-        self, *, root: Value | None = None, only: Node | None = None, byte_price: float = 0
+        self,
+        *,
+        root: Value | None = None,
+        only: Node | None = None,
+        byte_price: float = 0,
+        unfolds: bool = False,
     ) -> Snapshot:
-        """A copy with another root, with one value that has `only` one node, or with a surcharge on constants."""
+        """A copy with another root, with one value that has `only` one node, or with a surcharge on constants.
+
+        With `unfolds`, a constant that follows from smaller ones is computed, for a runtime to fold as it loads.
+        """
+        ways = {value: _enlargements(value) if unfolds else [] for value in self.values}
         values = {
-            value: replace(value, nodes=[], surcharge=byte_price * value.bytes * value.is_constant)
+            value: replace(value, nodes=[], source=None)
+            if ways[value]
+            else replace(value, nodes=[], surcharge=byte_price * value.bytes * value.is_constant)
             for value in self.values
         }
         nodes: dict[Node, Node] = {}
         for value, copy in values.items():
-            for node in [only] if only is not None and only.value is value else value.nodes:
+            for node in [only] if only is not None and only.value is value else ways[value] or value.nodes:
                 nodes[node] = replace(node, value=copy, operands=tuple(values[x] for x in node.operands))
                 copy.nodes.append(nodes[node])
         return Snapshot(
@@ -87,6 +98,15 @@ class Snapshot:
             {expr: values[value] for expr, value in self.value_of.items()},
             {expr: nodes[node] for expr, node in self.node_of.items() if node in nodes},
         )
+
+
+def _enlargements(value: Value) -> list[Node]:
+    nodes = value.nodes if value.is_constant else []
+    return [
+        n
+        for n in nodes
+        if n.operands and all(x.is_constant and 2 * x.bytes < value.bytes for x in n.operands)
+    ]
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from lowering.ir.operator import Kind
 
 _DOUBT = 0.03  # about the error in the ratio of two kernels' prices
 _DISTRUST = 1.0  # a margin at which only a kernel that halves the time is taken
+_RETRIES = 2  # with other weights, before that margin is asked for
 _TOLERATED_LOSS = 0.005
 
 
@@ -29,7 +30,7 @@ class OnnxRuntimeModel(Runtime):
     def __init__(self, profile_section: Mapping[str, Any] | None = None, threads: int | None = 1) -> None:
         self._outlook, self._doubt = Outlook.of(profile_section, threads), _DOUBT
         self._prediction = Prediction(self._outlook.cases[0].rates)
-        self._has_lost = False
+        self._retries = 0
 
     def cost(self, kernel: Kernel) -> float:
         """Of a kernel in a fixed program, where the nodes before it decide its layout."""
@@ -50,8 +51,8 @@ class OnnxRuntimeModel(Runtime):
         if self._doubt >= _DISTRUST or not any(losses := self._losses(before, after)):
             return None
         other = copy(self)
-        other._outlook, other._has_lost = self._outlook.stressing(losses), True
-        other._doubt = _DISTRUST if self._has_lost else self._doubt
+        other._outlook, other._retries = self._outlook.stressing(losses), self._retries + 1
+        other._doubt = _DISTRUST if self._retries >= _RETRIES else self._doubt
         return other
 
     def _losses(self, before: Sequence[Kernel], after: Sequence[Kernel]) -> list[float]:

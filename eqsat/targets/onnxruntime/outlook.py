@@ -48,7 +48,7 @@ class Outlook:
 
     def stressing(self, losses: Sequence[float]) -> Outlook:
         """With more weight on each case, by the share of its time that a result has lost there."""
-        factors = (min(1.5 + 100 * loss, _EMPHASIS) if loss else 1 for loss in losses)
+        factors = (min(2 + 100 * loss, _EMPHASIS) if loss else 1 for loss in losses)
         return Outlook(
             [Case(c.rates, c.weight * factor) for c, factor in zip(self.cases, factors, strict=True)]
         )
