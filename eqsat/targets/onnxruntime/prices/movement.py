@@ -68,6 +68,8 @@ def _slice(node: Node) -> Terms:
     stepped = [axis for axis, stride in strides.items() if stride != 1]
     if "axis" in node.attrs:
         stepped = [node.attrs["axis"]]
+    if node.op is ops.strided_slice:
+        yield from _as_split(node)
     if len(shape) - 1 in stepped:
         yield Term("slice_step", node.value.elements)
         return (yield from _copied(node.value, "slice_run", shape[-1]))
@@ -104,19 +106,26 @@ def _gather(node: Node) -> Terms:
     axis = attribute(node, "axis", 0)
     run = 1 if axis is None else math.prod(shape[axis % len(shape) + 1 :])
     yield from _copied(node.value, "gather_run", run, shares(node.value.bytes))
-    whole = node.operands[0]
-    moved = whole.nodes[0] if whole.nodes and node.is_input and axis is not None else None
+    yield from _as_split(node)
+
+
+def _as_split(node: Node) -> Terms:
+    """Gathers or slices of each position of an axis become a Split, with a transpose before it repeated after it."""
+    whole, source = node.operands[0], shape_of(node.operands[0])
+    cut = node.attrs["axes"] if node.op is ops.strided_slice else (node.attrs.get("axis"),)
     if (
-        moved
-        and moved.op is ops.transpose
-        and not shape_of(node.operands[1])
-        and whole.uses == shape[axis] > 1
+        len(cut) != 1
+        or cut[0] is None
+        or not whole.nodes
+        or (moved := whole.nodes[0]).op is not ops.transpose
     ):
-        # Gathers of all of an axis become a Split, and the transpose before them is repeated for each part.
-        source, axes = shape_of(moved.operands[0]), moved.attrs["axes"]
-        kept = [at for at in range(len(source)) if at != axes[axis]]
-        order = [kept.index(at) for at in axes if at in kept]
-        yield from transposition([source[at] for at in kept], order, _width(whole))
+        return
+    if 1 < whole.uses == source[cut[0]] and node.value.elements * whole.uses == whole.elements:
+        before, axes = shape_of(moved.operands[0]), moved.attrs["axes"]
+        kept = [at for at in range(len(before)) if at != axes[cut[0]]]
+        yield from transposition(
+            [before[at] for at in kept], [kept.index(at) for at in axes if at in kept], _width(whole)
+        )
         yield from times(-1 / whole.uses, _transpose(moved))
 
 
