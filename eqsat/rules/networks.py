@@ -6,6 +6,7 @@ Only the order of elements matters, so a reshape leaves no trace, and an axis of
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
@@ -32,6 +33,11 @@ _MOST_STEPS = 8  # of moves that are seen through on the way to one operand
 class Factor(NamedTuple):
     x: Expr  # a term, or a new constant
     labels: Labels  # of its elements, outermost first; one that stands twice takes a diagonal
+
+
+def is_known(x: Expr) -> bool:
+    """For a factor, or a term of a sum: one that is no term is made of constants."""
+    return not isinstance(x, Term) or x.is_constant
 
 
 @dataclass(frozen=True)
@@ -109,18 +115,32 @@ def broadcast(x: Term, node: Term) -> Network:
     return _by_lanes(node, Lanes((common_lanes.aligned(x, node.rank),)), [x])
 
 
-def _repeated(node: Term) -> Network:
+def _repeated(node: Term, *, whole: bool) -> Network:
+    """`whole` says that the whole of an axis is repeated, not each position in turn."""
     x, extents, own = node.operands[0], dict[int, Dim](), list[int]()
     for axis, (dim, full) in enumerate(zip(full_rank(x.shape, node.rank), node.shape, strict=True)):
         copies = present(dims.exact_quotient(full, dim), "a size is 0, or may broadcast")
         pieces = {2 * axis: dim, 2 * axis + 1: copies}
-        extents |= {
-            label: pieces[label]
-            for label in sorted(pieces, reverse=node.op is ops.tile)
-            if pieces[label] != 1
-        }
+        extents |= {label: pieces[label] for label in sorted(pieces, reverse=whole) if pieces[label] != 1}
         own += [2 * axis] * (dim != 1)
     return Network((Factor(x, tuple(own)),), tuple(extents), extents)
+
+
+def _repeats_of(take: Term) -> Network | None:
+    """A gather that only repeats the positions of an axis."""
+    (x, indices), axis = take.operands, take.attrs["axis"]
+    if (
+        axis is None
+        or not indices.is_constant
+        or indices.rank != 1
+        or not isinstance(count := x.shape[axis], int)
+    ):
+        return None
+    if 0 < count < (length := elements(indices.type)) and length % count == 0:
+        for whole, spread in ((False, np.repeat), (True, np.tile)):
+            if np.array_equal(indices.array(), spread(np.arange(count), length // count)):
+                return _repeated(take, whole=whole)
+    return None
 
 
 def _diagonal_of(node: Term) -> Network | None:
@@ -131,6 +151,10 @@ def _diagonal_of(node: Term) -> Network | None:
     if node.op is ops.strided_slice:
         count, cuts = dims.fixed(node.shape[-1]), [node.attrs[name] for name in ("axes", "begin", "strides")]
         fits = cuts == [(x.rank - 1,), (0,), (count + 1,)] and x.shape[-1] == count * count
+    elif node.op is ops.foreign:
+        count, indices = dims.fixed(x.shape[-1]), node.operands[1]
+        fits = x.shape == (count, count) and indices.shape == (count, 2) and indices.is_constant
+        fits = fits and bool(np.all(np.arange(count) == indices.array().T))
     else:
         count, indices, last = dims.fixed(x.shape[-1]), node.operands[1], x.rank - 1
         shapes = {last: (*x.shape[:-1], 1), last - 1: (*x.shape[:-2], 1, count)}
@@ -169,10 +193,15 @@ def network_of(node: Term) -> Network | None:
     op = node.op
     if op in (CONST, ops.eye_like):
         return _diagonal_matrix(node)
-    if op in (ops.strided_slice, ops.gather_elements):
+    if op in (ops.strided_slice, ops.gather_elements) or (
+        op is ops.foreign and node.attrs["name"] == "GatherND"
+    ):
         return _diagonal_of(node)
     if Trait.REPEATS in op.traits:
-        return _repeated(node) if op in (ops.tile, ops.repeat) else broadcast(node.operands[0], node)
+        repeats = op in (ops.tile, ops.repeat)
+        return _repeated(node, whole=op is ops.tile) if repeats else broadcast(node.operands[0], node)
+    if op is ops.take:
+        return _repeats_of(node)
     if op is ops.negative:
         return replace(broadcast(node.operands[0], node), scale=-1.0)
     if Trait.CONTRACTS not in op.traits and op not in MEANS:
@@ -211,6 +240,9 @@ def _forms(x: Expr) -> Sequence[Term]:
 
 
 def _is_move(node: Term) -> bool:
+    if node.op is ops.take:
+        with suppress(Declined):
+            return _repeats_of(node) is not None
     return not node.op.traits.isdisjoint((Trait.RESHAPES, Trait.REPEATS)) or node.op is ops.transpose
 
 
@@ -242,7 +274,7 @@ def _through_moves(found: Expansion, index: int, parent: Term) -> tuple[Expansio
     for _ in range(_MOST_STEPS):
         x = found.main.factors[index].x
         first = next(
-            (node for node in _forms(x) if node.op is not ops.take and node.op is not ops.field), None
+            (node for node in _forms(x) if node.op not in (ops.take, ops.field) or _is_move(node)), None
         )
         taken = (
             first is not None

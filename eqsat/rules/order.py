@@ -48,9 +48,8 @@ def _on(node: Term, order: Order, selected: Expr, dropped: tuple[int, ...] = ())
         kept = tuple(dim for axis, dim in enumerate(full_rank(y.shape, node.rank)) if axis not in dropped)
         return shaped(y, kept, node) if dropped and y.rank else y
 
-    return node.rebuilt(
-        *(selected if at == order.operand else fitted(y) for at, y in enumerate(node.operands))
-    )
+    operands = (selected if at == order.operand else fitted(y) for at, y in enumerate(node.operands))
+    return node.rebuilt(*operands, **({"type": selected.type} if node.op is ops.foreign else {}))
 
 
 @rule(

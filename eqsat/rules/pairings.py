@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations, islice
 from typing import NamedTuple
 
@@ -155,6 +156,13 @@ class _Speller:
             if not batch and rows and not flags["transpose_a"]:
                 x = self.seen(sides[0][0], (*self.shape(rows), self.size(depth)))
             if (
+                y.rank == 2
+                and not flags["transpose_a"]
+                and (flags["transpose_b"] or b.is_constant)
+                and self._has_dense()
+            ):
+                return ops.dense(x, y if flags["transpose_b"] else ops.transpose(y))
+            if (
                 self.root.graph.context.admits(result := ops.matmul(x, y, **flags))
                 or x.shape[:-2] != y.shape[:-2]
             ):
@@ -165,6 +173,10 @@ class _Speller:
 
         loops = _product_loops(*map(self.shape, (batch, rows, depth, columns)))
         return self.made(batch + rows + columns, [side[0] for side in sides], loops, build)
+
+    def _has_dense(self) -> bool:
+        """Relay's compilers are best at that spelling, so a program that has it keeps it."""
+        return any(x.producers(ops.dense) for x in (self.root, *self.root.operands))
 
     def _batch_shape(self, batch: Labels, part: _Part) -> Shape:
         has = [label in part.labels for label in batch]
@@ -247,7 +259,13 @@ def options(network: Network, root: Term, *, whole: bool) -> list[Option]:
         if label not in (*network.result, *network.averaged) and not any(
             label in part.labels for part in parts
         ):
-            scale *= dims.fixed(dim)  # a sum of copies
+            # A sum of copies is a multiple. A symbolic count is itself a sum, of ones.
+            if isinstance(dim, int):
+                scale *= dim
+            else:
+                parts.append(
+                    _Part((label,), False, (), partial(spread, constant(1, root.dtype), (dim,), root))
+                )
     if scale != 1 or not parts:
         number = _Part((), True, (), lambda: constant(scale, root.dtype))
         known = next((part for part in parts if part.is_constant), None)

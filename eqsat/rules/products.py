@@ -1,26 +1,25 @@
-"""Linear algebra: contractions in another order or spelling, and sums through linear operators."""
+"""Contractions in another order or spelling."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from functools import partial, reduce
-from itertools import combinations
 
 import numpy as np
 
 from eqsat.rules.arithmetic import MODEST_FACTOR, MODEST_SHIFT, require_modest_factors, require_regroupable
-from eqsat.rules.axes import lanes_of
 from eqsat.rules.examples import Bounded, Weights, example
 from eqsat.rules.guards import constant, require_finite
-from eqsat.rules.language import Choice, Declined, Loops, Option, present, require, rule
-from eqsat.rules.networks import MEANS, Expansion, expansions
+from eqsat.rules.language import Choice, Declined, Loops, Option, require, rule
+from eqsat.rules.networks import MEANS, Expansion, expansions, is_known
 from eqsat.rules.pairings import PRODUCTS, loops_of, options
 from lowering import ops
-from lowering.egraph.terms import TERMS, Term
+from lowering.egraph.terms import Term
 from lowering.errors import TypeCheckError
-from lowering.ir.expr import CONST, Expr, const, postorder
+from lowering.ir.expr import CONST, Expr, const
 from lowering.ir.operator import Trait
+from lowering.ir.types import TensorType
 
 _MOST_FACTORS = 3
 _DEPTH = 3  # operators other than moves that a contraction takes in, one behind the other
@@ -105,7 +104,7 @@ def _kind(found: Expansion, root: Term) -> Hashable:
             x.averaged,
             x.scale == 1,
             *x.extents.items(),
-            *((_is_known(y), own) for y, own in x.factors),
+            *((is_known(y), own) for y, own in x.factors),
         )
         for x in (found.main, *found.sides)
     )
@@ -132,7 +131,7 @@ def _projected_keys(q: Expr, x: Expr, w: Expr, b: Expr) -> Expr:
 
 
 @rule(
-    "(contracts | mean | global_avg_pool2d | gather_elements | strided_slice)()",
+    "(contracts | mean | global_avg_pool2d | gather_elements | strided_slice | foreign)()",
     exact=False,
     examples=[
         example(_chain, Bounded(4, 3), Bounded(3, 5), Bounded(5, 2)),
@@ -149,6 +148,7 @@ def _projected_keys(q: Expr, x: Expr, w: Expr, b: Expr) -> Expr:
 )  # fmt: skip
 def regroup_contraction(root: Term) -> list[Choice]:
     """Products, sums, means, transposes and broadcasts are one contraction, whose factors can be paired in any order."""
+    require(root.operands and isinstance(root.operands[0].type, TensorType), "it is no contraction")
     require_regroupable(root)
     choices, reason = [], "it has one way to pair its factors"
     for found in filter(_can_gain, expansions(root, max(_MOST_FACTORS, len(root.operands)), _DEPTH)):
@@ -174,128 +174,3 @@ def gemm_as_product(root: Term, a: Term, b: Term) -> Expr:
     product = ops.matmul(a, b, transpose_a=attrs["transA"], transpose_b=attrs["transB"])
     terms = zip((product, *root.operands[2:]), (attrs["alpha"], attrs["beta"]), strict=False)
     return reduce(operator.add, (x if scale == 1 else x * constant(scale, root.dtype) for x, scale in terms))
-
-
-def _summands(root: Term) -> Iterator[list[tuple[int, Term]]]:
-    """The root as a sum of signed terms: two, or more where one of them is itself a sum."""
-
-    def signed(node: Term, sign: int) -> list[tuple[int, Term]]:
-        return [(sign, node.operands[0]), (-sign if node.op is ops.subtract else sign, node.operands[1])]
-
-    outer = signed(root, 1)
-    inner = [
-        next((signed(node, sign) for node in x.producers(ops.add, ops.subtract)), [(sign, x)])
-        for sign, x in outer
-    ]
-    yield from (outer, inner[0] + outer[1:], outer[:1] + inner[1], inner[0] + inner[1])
-
-
-def _is_known(x: Expr) -> bool:
-    """A new expression here is one of constants."""
-    return not isinstance(x, Term) or x.is_constant
-
-
-def _by_columns(product: Term) -> Expr:
-    w = product.operands[1]
-    return ops.transpose(w) if product.attrs.get("transpose_b", True) else w
-
-
-def _has_constant_matrix(node: Term) -> bool:
-    w = node.operands[1]
-    return w.is_constant and w.rank == 2 and w.dtype == node.dtype and not node.attrs.get("transpose_a")
-
-
-def _calls(x: Term) -> Iterator[Expr]:
-    """The linear operators that give a value. A low-rank branch is one product, though dearer so by itself."""
-    for node in x.producers(Trait.ACCUMULATES):
-        yield node
-        if node.op in PRODUCTS and _has_constant_matrix(node):
-            for inner in filter(_has_constant_matrix, node.operands[0].producers(*PRODUCTS)):
-                yield ops.matmul(inner.operands[0], ops.matmul(_by_columns(inner), _by_columns(node)))
-
-
-def _oriented(node: Expr, like: Expr) -> list[Expr] | None:
-    """The node's operands as `like` takes them, if the two are the same map. A constant matrix can be transposed."""
-    operands = list(node.operands)
-    if node.type != like.type or len(operands) != len(like.operands):
-        return None
-    if node.op not in PRODUCTS or like.op not in PRODUCTS:
-        return operands if (node.op, node.attrs) == (like.op, like.attrs) else None
-    for at, (own, wanted) in enumerate(zip(lanes_of(node).operands, lanes_of(like).operands, strict=True)):
-        if own != wanted:
-            if not _is_known(operands[at]) or own != wanted[::-1]:
-                return None
-            operands[at] = ops.transpose(operands[at])
-    return operands
-
-
-def _factored(f: Expr, g: Expr, sign: int) -> Expr | None:
-    if (theirs := _oriented(g, f)) is None:
-        return None
-    pairs = enumerate(zip(f.operands, theirs, strict=True))
-    differing = [
-        at for at, (x, y) in pairs if not (isinstance(x, Term) and isinstance(y, Term) and x.same(y))
-    ]
-    if len(differing) != 1 or (at := differing[0]) not in range(len(theirs))[f.op.linear]:
-        return None
-    own, other = f.operands[at], theirs[at]
-    if own.type != other.type or own.dtype != f.dtype:
-        return None
-    nodes = [f, g, *postorder([f, g], stop=TERMS)]
-    require_finite(*(x for node in nodes for x in node.operands if isinstance(x, Term)))
-    return f.rebuilt(*f.operands[:at], own + other if sign > 0 else own - other, *f.operands[at + 1 :])
-
-
-@rule(
-    "(add | subtract)()",
-    exact=False,
-    examples=[
-        example(lambda a, b, x: ops.matmul(a, x) - ops.matmul(b, x), Bounded(3, 4), Bounded(3, 4), Bounded(4, 2)),
-        example(
-            lambda x, v, w, b: ops.dense(x, v) + b + ops.matmul(x, w),
-            Bounded(3, 4), Weights(2, 4), Weights(4, 2), Weights(2),
-        ),
-        example(
-            lambda x, w, a, b: ops.dense(x, w) + ops.dense(ops.matmul(x, a), b),
-            Bounded(3, 4), Weights(5, 4), Weights(4, 2), Weights(5, 2),
-        ),
-        example(lambda x, y: ops.mean(x, 1) + ops.mean(y, 1), Bounded(3, 4), Bounded(3, 4)),
-    ],
-)  # fmt: skip
-def factor_common_operand(root: Term) -> Expr:
-    """Two calls of a linear operator that differ in one operand are one call, on the sum of those operands."""
-    require_regroupable(root)
-    for terms in _summands(root):
-        for i, j in combinations(range(len(terms)), 2):
-            (sign, x), (other, y) = terms[i], terms[j]
-            calls = (_factored(f, g, sign * other) for f in _calls(x) for g in _calls(y))
-            if (both := next((found for found in calls if found is not None), None)) is None:
-                continue
-            require_finite(*(z for _, z in terms))
-            total = both if sign > 0 else -both
-            for own, z in (term for k, term in enumerate(terms) if k not in (i, j)):
-                require(not z.is_constant or z.range.magnitude <= MODEST_SHIFT, "large terms could cancel")
-                total = total + z if own > 0 else total - z
-            return total
-    raise Declined("no two terms share all but one operand")
-
-
-@rule(
-    "(dense | matmul)(total := add(a, b), w)",
-    exact=False,
-    examples=[example(lambda x, p, w: ops.matmul(x + p, w), Bounded(2, 3, 4), Weights(3, 4), Weights(4, 5))],
-)
-def distribute_product(root: Term, total: Term, a: Term, b: Term, w: Term) -> Expr:
-    """A product of a sum is a sum of products, which pays where they fold into tables."""
-    require_regroupable(root)
-    require_finite(root, a, b, w)
-    depth = present(
-        -1 in (labels := lanes_of(root).operands[0]) and labels.index(-1) - total.rank, "nothing is summed"
-    )
-    require(
-        all(x.rank >= -depth and x.shape[depth] == total.shape[depth] for x in (a, b)),
-        "a term is broadcast along the sum",
-    )
-    require(w.rank == 2 and total.dtype == root.dtype, "the weight is not one matrix of the result's dtype")
-    require(max(a.range.magnitude, b.range.magnitude) <= MODEST_SHIFT, "large terms could cancel")
-    return root.rebuilt(a, w) + root.rebuilt(b, w)

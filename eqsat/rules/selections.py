@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -26,6 +27,7 @@ from eqsat.rules.language import Declined, present, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
 from lowering.errors import TypeCheckError
+from lowering.evaluate import evaluate
 from lowering.ir import dims
 from lowering.ir.dims import Dim
 from lowering.ir.dtypes import Array
@@ -159,11 +161,33 @@ def _among_parts(whole: Term, picks: Picks) -> Expr:
     return ops.concatenate(ordered, axis) if ordered[1:] else ordered[0]
 
 
+def _crops(node: Term, picks: Picks) -> Iterator[tuple[int, slice]]:
+    """The start or the end of an axis of symbolic size that is enough for the windows that are picked there."""
+    lanes = lanes_of(node)
+    for axis, pick in picks.items():
+        window = lanes.windows.get(axis)
+        if window is None or is_plain_lane(lanes, axis) or isinstance(node.shape[axis], int):
+            continue
+        if isinstance(pick, slice):
+            ends = [pick.start, pick.stop - 1 if pick.stop < FAR else -1] if pick.step > 0 else []
+        else:
+            ends = [] if pick.known is None else [int(pick.known.min()), int(pick.known.max())]
+        at = lanes.operands[0].index(axis)
+        if ends and min(ends) >= 0:
+            yield at, slice(0, max(ends) * window.stride + window.span, 1)
+        elif ends and max(ends) < 0 and window.stride == 1:
+            yield at, slice(min(ends) + 1 - window.span, END, 1)
+
+
 def _through(root: Term, node: Term) -> Expr:
     picks = picks_of(root)
     joined = node.op is ops.concatenate and node.attrs["axis"] in picks
     if joined and isinstance(node.shape[node.attrs["axis"]], int):
         return shaped(_among_parts(node, picks), root.shape, root)
+    if crops := dict(_crops(node, picks)):
+        return root.rebuilt(
+            node.rebuilt(selected(node.operands[0], crops), *node.operands[1:]), *root.operands[1:]
+        )
     return shaped(through_lanes(node, picks), root.shape, root)
 
 
@@ -182,6 +206,13 @@ _EXAMPLES = [
     ),
 ]
 _SUMS = [
+    example(
+        lambda x, w: ops.take(ops.conv1d(x, w, padding=(2, 1)), const([-2, -1]), 2, mode="fast"),
+        var("x", (1, 2, "n")), Weights(3, 2, 3),
+    ),
+    example(
+        lambda x: ops.strided_slice(ops.avg_pool1d(x, 3, 2, padding=1), [0], [2], axes=[2]), var("x", (1, 2, "n"))
+    ),
     example(lambda x, w: _rows(ops.matmul(x, w)), (3, 4, 5), (5, 2)),
     example(lambda x, w: ops.strided_slice(ops.dense(x, w), [1], [3], axes=[1]), (3, 5), Weights(4, 5)),
     example(lambda x: ops.take(ops.softmax(x, 2), const(1), 1), (2, 3, 4)),
@@ -297,3 +328,22 @@ def downsize_early(root: Term, node: Term) -> Expr:
         return root.rebuilt(x, *root.operands[1:])
 
     return node.rebuilt(*map(picked, node.operands, lanes.operands), **lanes.attrs(root.shape, lanes.windows))
+
+
+@rule(
+    "resamples(x)",
+    exact=True,
+    examples=[example(lambda x: ops.resize2d(x, (2, 3), method="nearest_neighbor"), (1, 2, 6, 7))],
+)
+def downsize_as_selection(root: Term, x: Term) -> Expr:
+    """A resize that only picks pixels is a slice or a gather along each axis."""
+    only_moves.require(root)
+    space = [axis for axis in range(root.rank) if axis not in lanes_of(root)]
+    shape = [dims.fixed(x.shape[axis]) if axis in space else 1 for axis in range(x.rank)]
+    require(len(root.operands) == 1 and 0 < math.prod(shape) <= 1 << 24, "the image is empty or too large")
+    require(root.dtype == x.dtype and has_elements(root), "the dtype changes, or nothing is picked")
+    grid = np.arange(math.prod(shape), dtype=np.float32).reshape(shape)
+    small = root.rebuilt(constant(grid, "float32"))
+    sources = np.unravel_index(evaluate([small], {})[small].astype(np.int64), shape)
+    lines = {at: sources[at][tuple(slice(None) if i == at else 0 for i in range(x.rank))] for at in space}
+    return selected(x, {at: _pick_at(line) for at, line in lines.items()})

@@ -20,7 +20,13 @@ SELECTING = (
 )
 # Other rules cut what they have just joined or padded, which would only be undone.
 _WANTED = {None, *SELECTING, "split_as_slice", "compose_slices", "slice_of_concatenate"}
-_WANTED |= {"trim_concatenate", "slice_of_pad", "scatter_as_concatenate"}
+_WANTED |= {
+    "downsize_as_selection",
+    "take_as_slice",
+    "trim_concatenate",
+    "slice_of_pad",
+    "scatter_as_concatenate",
+}
 _RESPELLING = {"flatten_rows", "compute_before_reshape", "sum_before_reshape", "merge_siblings"}
 _CHAINING = {None, "fold_distant_bias", "drop_key_bias", "compose_slices", "sink_transform"}
 _CUTS = (ops.concatenate, ops.strided_slice, ops.take)
@@ -57,12 +63,19 @@ def _comes_from_weights(x: Term, axis: int, reach: int) -> bool:
     )
 
 
+def _is_input_rearranged(x: Term, reach: int) -> bool:
+    """Whether rules have only moved a cast, a transpose or a selection to make it."""
+    if x.is_input or not reach or x.op not in (ops.cast, ops.transpose, ops.take, ops.strided_slice):
+        return x.is_input and (not x.operands or bool(partly_read_axes(x)))
+    return _is_input_rearranged(x.operands[0].eclass.members[0], reach - 1)
+
+
 def reads_a_part(bound: Bound) -> None:
     root = bound["root"]
     x, axes = root.operands[0].eclass.members[0], _selected_axes(root)
     if not x.is_input:
         worthwhile(
-            {root.author, root.eclass.members[0].author} <= _WANTED,
+            {root.author, root.eclass.members[0].author} <= _WANTED or _is_input_rearranged(x, _REACH),
             "the selection is part of another rewrite",
         )
     else:
@@ -73,6 +86,13 @@ def reads_a_part(bound: Bound) -> None:
             or (apart and any(_comes_from_weights(x, at, _REACH) for at in axes)),
             "the whole value is read anyway",
         )
+    cropped = (
+        x.operands and x.author in SELECTING and x.op.lanes and (lanes := x.op.lanes(x)) and lanes.windows
+    )
+    worthwhile(
+        not cropped or dims.is_static(x.shape[1:]) or root.author not in SELECTING or root.step != x.step,
+        "the operand is cropped already",
+    )
     earlier = {user.eclass for user in x.users(root.op) if user.id < root.id and user.author in SELECTING}
     worthwhile(len(earlier) < _MOST_SELECTIONS, "the value has enough selections")
 
@@ -125,3 +145,23 @@ def moves_long_runs(bound: Bound) -> None:
     worthwhile(root.op is ops.transpose or Trait.MOVES in x.op.traits, "one copy is all that it takes")
     whole = root.op is not ops.transpose or root.attrs["axes"][-1] == root.rank - 1
     worthwhile(root.rank and whole and dims.may_reach(root.shape[-1], _SHORTEST_RUN), "the runs are short")
+
+
+def downsizes(bound: Bound) -> None:
+    root, x = bound["root"], bound["x"]
+    sizes = zip(root.shape, x.shape, strict=True)
+    worthwhile(all(a == b or dims.fixed(a) < dims.fixed(b) for a, b in sizes), "the image grows")
+
+
+def scales_at_run_time(bound: Bound) -> None:
+    """A constant factor is the business of the rules on scales and on contractions."""
+    worthwhile(not bound["scale"].is_constant, "the scale is constant")
+    is_no_respelling(bound)
+
+
+def joins_an_enlargement(bound: Bound) -> None:
+    def is_enlarged(x: Term) -> bool:
+        tables = (node for node in x.producers(ops.take) if node.operands[0].is_constant)
+        return x.is_constant or bool(x.producers(Trait.REPEATS) or next(tables, None))
+
+    worthwhile(any(map(is_enlarged, bound["joined"].operands)), "no part is a copy of something smaller")

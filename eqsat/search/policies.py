@@ -95,6 +95,9 @@ _RULES_BY_POLICY: dict[Policy, str] = {
         Phase.REGROUP, 6, generations=3, settles=True, hint=algebra_hints.is_no_respelling
     ): "regroup_contraction",
     Policy(forms=2): "factor_common_operand",
+    Policy(forms=1, hint=algebra_hints.downsizes): "downsize_as_selection",
+    Policy(forms=3, hint=algebra_hints.scales_at_run_time): "scale_smaller_operand scale_smaller_result",
+    Policy(forms=1, hint=algebra_hints.joins_an_enlargement): "split_product_of_concatenate",
     Policy(forms=1, hint=algebra_hints.sums_tables): "distribute_product",
     Policy(forms=4): "gemm_as_product rank_before_rising top_k_before_rising compare_before_rising",
     Policy(Phase.REGROUP, 2, generations=1, hint=algebra_hints.is_no_respelling): "fold_distant_bias",

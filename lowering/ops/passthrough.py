@@ -7,7 +7,7 @@ from dataclasses import replace
 from lowering.ir import ranges
 from lowering.ir.attrs import anything, text
 from lowering.ir.expr import Expr
-from lowering.ir.facts import Lanes
+from lowering.ir.facts import Lanes, Order
 from lowering.ir.operator import Kind, Operator
 from lowering.ir.ranges import Range
 from lowering.ir.types import TensorType
@@ -31,4 +31,5 @@ foreign = Operator(
     "foreign", None, Kind.OPAQUE, lambda attrs, *types: attrs["type"],
     lambda attrs, *values: attrs["source"].evaluate(*values),
     {"name": text(), "type": anything(), "source": anything()}, bounds=_range, takes_any_type=True, lanes=_lanes,
+    order=lambda node, *operands: Order() if node.attrs["source"].rises else None,
 )  # fmt: skip

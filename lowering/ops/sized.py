@@ -39,6 +39,7 @@ def _sized(
     def infer(attrs: Draft, *types: TensorType) -> TensorType:
         shape = attrs["shape"] = tuple(attrs["shape"])
         expect(not any(isinstance(dim, Sequence) for dim in shape), "a size is a list")
+        expect(all(dim >= 0 for dim in shape if isinstance(dim, int)), "a size is negative")
         attrs["known"] = tuple(dim for type in types for dim in type.shape)
         expect(not _unknown(shape, attrs["known"]), f"no operand gives the sizes of {shape}")
         expect(fits(types[0].shape, shape), f"the operand is not known to fit {shape}")

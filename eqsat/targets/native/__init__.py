@@ -18,6 +18,10 @@ from lowering.ir.program import Function, Program
 _NOT_IN_RELAY = (ops.gelu, ops.hard_sigmoid, ops.hard_swish)
 
 
+def _has_batch_of_weights(node: Expr) -> bool:
+    return node.op is ops.matmul and node.operands[1].rank > 2
+
+
 class Native(Target):
     name = "native"
     backend = "tvm"
@@ -34,10 +38,13 @@ class Native(Target):
     def admission(
         self, program: Program, function: Function, kept: Collection[str]
     ) -> Callable[[Expr], bool]:
-        """Relay lacks the rms norm too, which is written only where the input has one or the user asks."""
+        """Relay lacks the rms norm, and a matmul by several matrices, so these are written only as the input has them."""
         wanted = ops.rms_norm.name in kept or any(node.op is ops.rms_norm for node in function.nodes)
         banned = _NOT_IN_RELAY if wanted else (*_NOT_IN_RELAY, ops.rms_norm)
-        return lambda node: node.op not in banned and not node.op.internal
+        batched = any(map(_has_batch_of_weights, function.nodes))
+        return lambda node: (
+            not (node.op in banned or node.op.internal or _has_batch_of_weights(node) > batched)
+        )
 
     def cost_model(self, profile: Profile, threads: int | None) -> CostModel:
         return Roofline(Machine.of(profile))

@@ -47,6 +47,7 @@ class Source:
     # The axes of the first operand along which it works; none for an elementwise operator; None if that is unknown.
     consumes: tuple[int, ...] | None = None
     moves: bool = False  # every element of the result is one of the first operand
+    rises: bool = False  # whether it is an elementwise function that always rises
 
     def keeping_axes(self, keeps: bool) -> Source | None:
         """The same reduction with or without its reduced axes; None if it is no reduction of known axes."""

@@ -36,6 +36,7 @@ _ELEMENTWISE = {
     "ThresholdedRelu",
 }  # fmt: skip
 _REDUCTIONS = {"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare"}
+_RISING = {"Asinh", "Sinh", "Softplus"}  # everywhere, and with no attribute that could change that
 _MOVES = {"Expand", "Flatten", "GatherND", "Reshape", "Slice", "Squeeze", "Tile", "Unsqueeze"}
 
 
@@ -89,7 +90,8 @@ def _source(node: View, facts: Facts) -> Source:
     template = _template(node.proto, facts.folder).SerializeToString()
     if node.proto.domain not in STANDARD:
         return Source(template, node.opset)
-    return Source(template, node.opset, consumes=_consumed(node), moves=node.proto.op_type in _MOVES)
+    name = node.proto.op_type
+    return Source(template, node.opset, consumes=_consumed(node), moves=name in _MOVES, rises=name in _RISING)
 
 
 def _consumed(node: View) -> tuple[int, ...] | None:

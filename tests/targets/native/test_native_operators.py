@@ -116,6 +116,10 @@ CASES: dict[str, Callable[[], Any]] = {
         x(2, 1, 9, 5, dtype="float64"), y(3, 9, 11, dtype="float64"), transpose_a=True
     ),
     "vector by matrices": lambda: ops.matmul(x(9), y(3, 9, 1)),
+    "einsum": lambda: [
+        ops.einsum([var("a", (2, 3, 4)), var("b", (1, 4, 5)), var("c", (5,))], "bij,bjk,k->ib"),
+        ops.einsum([var("d", (3, 3, 2))], "iij->ji"),
+    ],
     "batch matmul": lambda: ops.batch_matmul(
         x(3, 5, 8, dtype="int8"), y(1, 17, 8, dtype="int8"), False, True
     ),
