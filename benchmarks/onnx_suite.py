@@ -12,6 +12,7 @@ import onnx
 
 import eqsat
 from benchmarks.onnx_models import Model
+from benchmarks.zoo import Export
 from eqsat.bench.peers import EQSAT, ORIGINAL, THREADED, optimized
 from eqsat.bench.plans import WrongResult, pooled
 from eqsat.check import compare_programs
@@ -27,6 +28,7 @@ def measured(
     """A peer that fails or is wrong is left out, with the cause. If eqsat does, nothing is timed."""
     paths = {ORIGINAL: model.path()}
     options = {"typical_shape": model.typical_shape, "input_ranges": model.promises, **options}
+    options.setdefault("assume_finite", isinstance(model.file, Export))
     tools, failures = {ORIGINAL: _size(paths[ORIGINAL])}, {}
     with tempfile.TemporaryDirectory(prefix="eqsat-") as folder:
         for tool in (*peers, EQSAT):

@@ -92,7 +92,7 @@ def test_a_rule_fires_on_another_rules_result():
         ops.dense(ops.negative(-x) * 0.5, eqsat.const(rng.normal(size=(4, 256)), "float32")) for _ in range(3)
     ]
     counts = eqsat.optimize(heads, cost_model="traffic").report.after.operator_counts
-    assert counts == {"nn.dense": 1, "strided_slice": 3}
+    assert counts == {"nn.dense": 1, "split": 1}
 
 
 def test_an_equation_adds_no_node_that_is_not_admitted():
