@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -58,18 +57,18 @@ def latencies(
     for name, program in models.items():
         progress(f"profiling {name}")
         runs = min(max(int(_TRACED_NS / times.timings[name].median), _FEWEST_TRACED), _MOST_TRACED)
-        nodes[name] = _medians(
+        nodes[name] = _typical(
             target.node_times(partial(loaded, program, threads=threads), feeds[name], runs)
         )
     return Latencies(times, nodes)
 
 
-def _medians(runs: Sequence[Sequence[NodeTime]]) -> list[NodeTime]:
-    """A node in a loop runs several times in one run."""
+def _typical(runs: Sequence[Sequence[NodeTime]]) -> list[NodeTime]:
+    """The first quartile, since an interruption only adds time. A node in a loop counts once for all turns."""
     totals: defaultdict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0] * len(runs))
     for i, nodes in enumerate(runs):
         for node in nodes:
             totals[node.operator, node.name][i] += node.ns
     return sorted(
-        (NodeTime(*key, statistics.median(each)) for key, each in totals.items()), key=lambda n: -n.ns
+        (NodeTime(*key, sorted(each)[len(each) // 4]) for key, each in totals.items()), key=lambda n: -n.ns
     )

@@ -280,7 +280,8 @@ class Difference:
                 copies = self.copied([old.result], restored)
                 break
             except CycleError as error:  # the two sides compute some values in opposite orders
-                restored.update(self.region_of[node] for node in error.args[1] if node in self.changed)
+                around = (x for node in error.args[1] for x in (node, *node.operands) if x in self.changed)
+                restored.update({self.region_of[x] for x in around} - restored or self.regions)
         known = {**new.labels, **old.labels}
         labels = {copy: known[node] for node, copy in copies.items() if node in known}
         labels |= {param: known[param] for param in old.params if param in known}
