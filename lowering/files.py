@@ -89,6 +89,8 @@ def expect_writable(path: Path, source: Path | None = None) -> None:
             return
         if not target.parent.is_dir():
             raise EqsatError(f"cannot write {path}: its folder does not exist")
+        if not path.exists():
+            return
         with suppress(PermissionError):  # a file can be replaced that cannot be read
             folder = target.parent if external_data.may_be_weights(path) else None
             if owner := external_data.owners(folder, source, target).get(real(path)):

@@ -22,7 +22,7 @@ from lowering.egraph.snapshot import Node, Value
 from lowering.ir.dtypes import Array
 
 # Candidates that the MILP gets besides the LP's and the incumbent's: those of least reduced cost.
-SPARE = 2500
+SPARE = 500
 MAX_BRANCHES = 100  # a limit on work that, unlike one on time, gives the same answer on every machine
 MAX_CYCLE_ROUNDS = 8
 WIDE_GAP = 0.02  # between the first plan and the LP, from which it pays to tighten the LP and to round it

@@ -92,6 +92,7 @@ class _Search:
     def __init__(self, graph: EGraph, patterns: list[tuple[Rule, Pattern]], scheduler: Scheduler) -> None:
         self.graph, self.patterns, self.scheduler = graph, patterns, scheduler
         self.result = Saturation(graph, growth=[len(graph.terms)])
+        self.yielding = [scheduler.may_give_up(rule) for rule, _ in patterns]
         self.seen: set[Match] = set()
         # Matches that a rule declined, by the terms whose members, or whose range as it then was, it looked at.
         self.waiting: defaultdict[Term, list[tuple[Match, Range | None]]] = defaultdict(list)
@@ -143,6 +144,12 @@ class _Search:
         for term in terms:
             if term not in term.eclass.live:
                 return
+        futility = self.scheduler.futility if self.yielding[match[0]] else None
+        if futility and futility.gives_up(match[0], terms):
+            self.result.refused[Refusal(rule.name, HELD_BACK, "many such matches came to nothing")].append(
+                root
+            )
+            return
         graph.ranges_read.clear()
         graph.members_read.clear()
         graph.rebuilt.clear()
@@ -151,10 +158,13 @@ class _Search:
         except (Declined, TypeCheckError, HeldBack) as reason:
             outcome = HELD_BACK if isinstance(reason, HeldBack) else DECLINED
             self.result.refused[Refusal(rule.name, outcome, str(reason))].append(root)
-            for term in graph.members_read:
+            for term in set(graph.members_read):
                 self.waiting[term].append((match, None))
-            for term in graph.ranges_read:
+            for term in set(graph.ranges_read):
                 self.waiting[term].append((match, term.eclass.range))
+        else:
+            if futility:
+                futility.fired()
 
     def _rewrite(self, rule: Rule, pattern: Pattern, matched: list[Term], match: Match) -> None:
         graph = self.graph

@@ -13,6 +13,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from eqsat.rules.language import Choice, Loops, Option, Rule
+from eqsat.search.futility import Futility
 from lowering.egraph.engine import Match
 from lowering.egraph.snapshot import Viewpoint
 from lowering.egraph.terms import EClass, Term
@@ -97,13 +98,14 @@ class Scheduler:
         self._queued: defaultdict[Rule, set[Match]] = defaultdict(set)
         self._iteration = 0
         self._limit = LEAST_FIRINGS
-        self._bans: Counter[Rule] = Counter()
+        self._bans: defaultdict[Rule, int] = defaultdict(int)
         self._banned_until: dict[Rule, int] = {}
-        self._firings: Counter[Rule] = Counter()  # in this iteration
+        self._firings: defaultdict[Rule, int] = defaultdict(int)  # in this iteration
         self._added: Counter[tuple[Policy, EClass]] = Counter()  # likewise
         self._origins: dict[Term, _Origin] = {}
         self._work: dict[object, Work] = {}
         self._least: dict[Hashable, float] = {}  # work, by kind of choice
+        self.futility = Futility()
         self._random = random.Random(0)
 
     def policy(self, rule: Rule) -> Policy:
@@ -138,6 +140,11 @@ class Scheduler:
         if banned := self._banned_until.get(rule, 0) >= self._iteration:
             self.offer(rule, match)
         return banned
+
+    def may_give_up(self, rule: Rule) -> bool:
+        """Not on a user's rule, nor on a plain normal form: whether that applies depends on each constant's value."""
+        policy = self.policy(rule)
+        return policy is not _UNLISTED and (policy.phase > Phase.NORMALIZE or policy.forms < math.inf)
 
     def expect_promising(self, rule: Rule, bound: Mapping[str, Term]) -> None:
         """Before the rule runs."""

@@ -176,3 +176,20 @@ def test_the_input_is_an_answer_wherever_the_time_runs_out(ticks, monkeypatch):
     assert result.report.budget_exhausted == "time"
     feed = {"x": np.arange(64, dtype="uint8").reshape(8, 8)}
     np.testing.assert_allclose(eqsat.run(result.program, feed)[0], eqsat.run(program, feed)[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("large", "tried"), [(0, 8), (1000, 20)])
+def test_a_large_search_gives_up_on_forms_that_a_rule_keeps_refusing(large, tried, monkeypatch):
+    @rule("negative(x)", exact=True)
+    def never(x):
+        """It declines."""
+        eqsat.require(False, "no")
+
+    monkeypatch.setattr("eqsat.search.futility.LARGE", large)
+    inputs = [eqsat.var(f"x{i}", (4,)) for i in range(20)]
+    policies = {"negate_inside": Policy(forms=1), "never": Policy()}
+    refused = saturated(
+        [*map(abs, inputs), *(-abs(x) for x in inputs)], policies, negate_inside, never
+    ).refused
+    roots = refused["never", "declined", "no"]
+    assert (sum(x.is_input for x in roots), sum(not x.is_input for x in roots)) == (20, tried)
