@@ -38,7 +38,9 @@ class Pool:
         self.components = [_by_readiness(c) for c in components([snapshot.root], operands_of)]
         self.component_of = {value: i for i, members in enumerate(self.components) for value in members}
         self.unavoidable = unavoidable(self.components, self.component_of)
-        self.uses = [max(1, *(value.uses for value in members)) for members in self.components]
+        self.uses = [
+            max(1, *(value.uses or value.sharers for value in members)) for members in self.components
+        ]
         self.singles = {
             node: single(node, model)
             for value in deadline.checking(self.component_of)

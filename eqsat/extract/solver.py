@@ -187,7 +187,7 @@ class _Problem:
 
     def hold_all_but(self, free: Container[Value]) -> None:
         """Every other value has one kernel here, which must run."""
-        self._rows += [(1, 1, self.rooted[value], None) for value in self.rooted if value not in free]
+        self._rows += [(1, 1, [i], None) for i, kernel in enumerate(self.kernels) if kernel.root not in free]
 
     def require_entry(self, cycle: Sequence[Value]) -> None:
         """A value of the cycle is stored only if some kernel of the cycle reads nothing from it."""

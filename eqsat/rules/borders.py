@@ -60,7 +60,11 @@ def drop_taps_on_padding(root: Term, x: Term) -> Expr:
 @rule(
     "conv2d(x, const())",
     exact=False,
-    examples=[example(lambda x, w: ops.conv2d(x, w, (2, 1), (1, 3, 1, 2), (1, 3)), (2, 2, 3, 5), Weights(3, 2, 2, 3))],
+    examples=[
+        example(
+            lambda x, w: ops.conv2d(x, w, (2, 1), (1, 3, 1, 2), (1, 3)), (2, 2, 3, 5), Weights(3, 2, 2, 3)
+        )
+    ],
 )
 def convolve_columns_apart(root: Term, x: Term) -> Expr:
     """Each column of a window can be a convolution of its own, on only the columns of the data that it reaches."""
@@ -70,9 +74,15 @@ def convolve_columns_apart(root: Term, x: Term) -> Expr:
     for tap, inside in enumerate(_inside(root)[1].T):
         if len(reached := np.flatnonzero(inside)):
             first, end, offset = int(reached[0]), int(reached[-1]) + 1, tap * across.dilation - across.before
-            data = x if end - first == x.shape[3] else ops.strided_slice(x, [first + offset], [end + offset], axes=[3])
+            data = (
+                x
+                if end - first == x.shape[3]
+                else ops.strided_slice(x, [first + offset], [end + offset], axes=[3])
+            )
             column = kernel.then(np.take, (*kernel.shape[:3], 1), (tap,), 3)
-            term = with_kernel(root, data, column, padding=(down.before, 0, down.after, 0), dilation=(down.dilation, 1))
+            term = with_kernel(
+                root, data, column, padding=(down.before, 0, down.after, 0), dilation=(down.dilation, 1)
+            )
             margins = ((0, 0),) * 3 + ((first, dims.fixed(width) - end),)
             terms.append(term if end - first == width else ops.pad(term, constant(0, root.dtype), margins))
     require(terms, "only padding is read")

@@ -157,7 +157,9 @@ def is_mostly_border(bound: Bound) -> None:
     root = bound["root"]
     dilated = root.attrs["dilation"][1] >= _LARGE_DILATION and root.attrs["kernel_size"][1] > 1
     worthwhile(dilated and root.attrs["groups"] == 1, "it has groups, or a small dilation")
-    worthwhile(not dims.may_reach(root.shape[3], 4 * sum(root.attrs["padding"][1::2])), "most columns are inside")
+    worthwhile(
+        not dims.may_reach(root.shape[3], 4 * sum(root.attrs["padding"][1::2])), "most columns are inside"
+    )
 
 
 def is_wide(bound: Bound) -> None:

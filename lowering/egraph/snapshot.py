@@ -32,6 +32,7 @@ class Value:
     source: Expr | None  # the input or the constant that gives it at no cost
     nodes: list[Node] = field(default_factory=list)  # the ways to compute it
     uses: int = 0  # in the input program
+    sharers: int = 0  # for a value that rules made, the values that were made with it and read it
     surcharge: float = 0.0  # on a kernel that reads it, by which extraction is kept from large constants
     is_constant: bool = field(init=False)
     is_fixed: bool = False  # it follows from constants and stored weights alone, so a runtime can fold it
@@ -140,7 +141,11 @@ def snapshot_of_egraph(
             members_of[eclass] = _offered(eclass)
             pending += [operand.eclass for term in members_of[eclass] for operand in term.operands]
     classes = [members_of[eclass] for eclass in sorted(members_of, key=lambda eclass: eclass.id)]
-    return _snapshot(function, view, classes, class_key, key, graph.term_of, deadline, graph.tidied)
+    snapshot = _snapshot(function, view, classes, class_key, key, graph.term_of, deadline, graph.tidied)
+    for value, (oldest, *_) in zip(snapshot.values, classes, strict=True):
+        if not oldest.is_input:
+            value.sharers = len({reader.eclass for reader in oldest.readers if reader.step == oldest.step})
+    return snapshot
 
 
 def _offered(eclass: EClass) -> list[Term]:

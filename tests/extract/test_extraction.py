@@ -11,9 +11,13 @@ import eqsat
 from eqsat.cost.protocol import Kernel
 from eqsat.cost.roofline import Roofline
 from eqsat.cost.traffic import Traffic
-from eqsat.extract import extract
+from eqsat.extract import extract, solver
+from eqsat.extract.candidates import Pool
 from eqsat.extract.components import components
+from eqsat.extract.crossings import crossings
+from eqsat.extract.plan import in_order, total
 from lowering import ops
+from lowering.deadline import NEVER
 from lowering.egraph.snapshot import Node, Snapshot, Value
 from lowering.ir.attrs import Attrs
 from lowering.ir.expr import Expr
@@ -141,3 +145,34 @@ def test_each_extractor_is_at_least_as_good_as_the_one_before():
     ]
     assert all(greedy >= local >= solver for greedy, local, solver in zip(*costs, strict=True))
     assert sum(costs[0]) > sum(costs[2])
+
+
+def greedy_start(seed):
+    """The pool, all of its candidates, and the greedy plan."""
+    pool = Pool(random_egraph(seed)[0], Traffic())
+    plan = {kernel.root: pool.add(kernel) for kernel in in_order(pool.enumerate(()), pool.root)}
+    return pool, [kernel for each in pool.kernels.values() for kernel in each.values()], plan
+
+
+def test_a_plan_has_a_kernel_of_every_crossing():
+    count = 0
+    for seed in SEEDS[:40]:
+        pool, kernels, plan = greedy_start(seed)
+        for crossing in crossings(kernels, pool.root):
+            assert any(plan.get(kernels[i].root) is kernels[i] for i in crossing), seed
+            count += 1
+    assert count > 40
+
+
+def test_windows_improve_a_plan_and_keep_it_whole(monkeypatch):
+    monkeypatch.setattr(solver, "WINDOW", 8)
+    gain = 0
+    for seed in SEEDS[:40]:
+        pool, kernels, plan = greedy_start(seed)
+        found = solver._by_windows(pool, kernels, plan, NEVER)
+        assert all(x in found or x.source is not None for kernel in found.values() for x in kernel.inputs), (
+            seed
+        )
+        assert best_cost(seed, Traffic) <= total(found.values())[0] <= total(plan.values())[0], seed
+        gain += total(plan.values())[0] - total(found.values())[0]
+    assert gain > 0
