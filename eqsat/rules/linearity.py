@@ -166,6 +166,37 @@ def factor_common_operand(root: Term) -> Expr:
     return _total(best[2])
 
 
+@rule(
+    "(sum | mean)(node := linear())",
+    exact=False,
+    examples=[
+        example(lambda x, w: ops.mean(ops.conv1d(x, w, padding=1), 0), Bounded(3, 2, 5), Weights(4, 2, 3)),
+        example(lambda x, w: ops.sum_(ops.conv1d(x, w), [1, 2]), Bounded(3, 2, 5), Weights(4, 2, 3)),
+    ],
+)
+def sum_before_linear(root: Term, node: Term) -> Expr:
+    """A sum along axes that only one operand of a linear operator has is a sum of that operand."""
+    require_regroupable(root)
+    lanes, operands = lanes_of(node), list[Expr](node.operands)
+    require(all(x.dtype == node.dtype for x in operands[node.op.linear]), "the operands have another dtype")
+    moved = []
+    for axis in root.attrs["axis"]:
+        places = [
+            (at, i) for at, own in enumerate(lanes.operands) for i, label in enumerate(own) if label == axis
+        ]
+        places = [(at, i) for at, i in places if node.operands[at].shape[i] != 1]
+        if len(places) == 1 and is_plain_lane(lanes, axis):
+            at, i = places[0]
+            if at in range(len(operands))[node.op.linear] and node.operands[at].shape[i] == node.shape[axis]:
+                operands[at] = root.op(operands[at], [i], keepdims=True)
+                moved.append(axis)
+    require(moved, "no summed axis belongs to one linear operand")
+    require_finite(root, *node.operands)
+    shape = tuple(1 if axis in moved else dim for axis, dim in enumerate(node.shape))
+    small = node.rebuilt(*operands, **lanes.attrs(shape, lanes.windows))
+    return root.rebuilt(small) if len(moved) < len(root.attrs["axis"]) else shaped(small, root.shape, root)
+
+
 def _scale_shape(scale: Shape, node: Term, position: int, *, for_operand: bool) -> Shape:
     """The shape in which a scale of a node's result scales an operand alike, or the other way round."""
     lanes, x = lanes_of(node), node.operands[position]
@@ -269,7 +300,7 @@ def distribute_product(root: Term, total: Term, a: Term, b: Term, w: Term) -> Ex
     ],
 )
 def split_product_of_concatenate(root: Term, joined: Term, w: Term) -> Expr:
-    """A product along the axis of a concatenation is a sum of products, of which one may then be done on a small side."""
+    """A product along the axis of a concatenation is a sum of products, of which one may then shrink."""
     require_regroupable(root)
     (own, theirs), start, products = lanes_of(root).operands, 0, []
     require(own[joined.attrs["axis"]] == -1 and joined.dtype == root.dtype, "the joined axis is not summed")

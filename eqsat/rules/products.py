@@ -147,7 +147,7 @@ def _projected_keys(q: Expr, x: Expr, w: Expr, b: Expr) -> Expr:
     ],
 )  # fmt: skip
 def regroup_contraction(root: Term) -> list[Choice]:
-    """Products, sums, means, transposes and broadcasts are one contraction, whose factors can be paired in any order."""
+    """Products, sums, means, transposes and broadcasts are one contraction, whose factors pair in any order."""
     require(root.operands and isinstance(root.operands[0].type, TensorType), "it is no contraction")
     require_regroupable(root)
     choices, reason = [], "it has one way to pair its factors"

@@ -165,3 +165,10 @@ def joins_an_enlargement(bound: Bound) -> None:
         return x.is_constant or bool(x.producers(Trait.REPEATS) or next(tables, None))
 
     worthwhile(any(map(is_enlarged, bound["joined"].operands)), "no part is a copy of something smaller")
+
+
+def is_no_contraction(bound: Bound) -> None:
+    traits = bound["node"].op.traits
+    worthwhile(
+        traits.isdisjoint((Trait.CONTRACTS, Trait.MOVES, Trait.POINTWISE)), "contractions are regrouped whole"
+    )

@@ -95,6 +95,7 @@ _RULES_BY_POLICY: dict[Policy, str] = {
         Phase.REGROUP, 6, generations=3, settles=True, hint=algebra_hints.is_no_respelling
     ): "regroup_contraction",
     Policy(forms=2): "factor_common_operand",
+    Policy(forms=2, generations=1, hint=algebra_hints.is_no_contraction): "sum_before_linear",
     Policy(forms=1, hint=algebra_hints.downsizes): "downsize_as_selection",
     Policy(forms=3, hint=algebra_hints.scales_at_run_time): "scale_smaller_operand scale_smaller_result",
     Policy(forms=1, hint=algebra_hints.joins_an_enlargement): "split_product_of_concatenate",

@@ -108,7 +108,8 @@ def _triangle_type(attrs: Draft, x: TensorType) -> TensorType:
 
 
 trilu = Operator(
-    "trilu", 1, Kind.INJECTIVE, _triangle_type, lambda attrs, x: (np.triu if attrs["upper"] else np.tril)(x, attrs["k"]),
+    "trilu", 1, Kind.INJECTIVE, _triangle_type,
+    lambda attrs, x: (np.triu if attrs["upper"] else np.tril)(x, attrs["k"]),
     {"k": integer(0), "upper": flag(True)}, work={"simple": 1}, bounds=lambda node, x: x.hull(Range(0, 0, whole=True)),
     lanes=lanes.apart_from(lambda node: (node.rank - 2, node.rank - 1)), linear=slice(1), internal=True,
 )  # fmt: skip

@@ -53,7 +53,8 @@ def _sized(
         )
 
     return Operator(
-        name, None, kind, infer, evaluate, {"shape": replace(anything(), convert=tuple), "known": replace(anything(()), convert=tuple)},
+        name, None, kind, infer, evaluate,
+        {"shape": replace(anything(), convert=tuple), "known": replace(anything(()), convert=tuple)},
         frozenset({Trait.MOVES, trait}), {} if trait is Trait.RESHAPES else {"simple": 1}, same_values,
         data_operands=slice(1), lanes=lanes, internal=True,
     )  # fmt: skip

@@ -38,7 +38,7 @@ class Native(Target):
     def admission(
         self, program: Program, function: Function, kept: Collection[str]
     ) -> Callable[[Expr], bool]:
-        """Relay lacks the rms norm, and a matmul by several matrices, so these are written only as the input has them."""
+        """Relay lacks the rms norm, and a matmul by several matrices, which are written only if the input has one."""
         wanted = ops.rms_norm.name in kept or any(node.op is ops.rms_norm for node in function.nodes)
         banned = _NOT_IN_RELAY if wanted else (*_NOT_IN_RELAY, ops.rms_norm)
         batched = any(map(_has_batch_of_weights, function.nodes))
