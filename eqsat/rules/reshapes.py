@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from eqsat.rules.axes import elastic_runs, groups, lanes_of, part, regrouped, runs_in, shaped, sums_floats
 from eqsat.rules.examples import example
 from eqsat.rules.guards import broadcast_as, full_rank, has_elements, is_unit
@@ -202,3 +204,21 @@ def transpose_before_reshape(root: Term, view: Term, x: Term) -> Expr:
         if axis not in axes:
             axes.insert(axis, axis)
     return shaped(transformed(x, Transform.permuting(tuple(axes))), root.shape, root)
+
+
+@rule(
+    "reshapes(moved := transpose(x))",
+    exact=True,
+    examples=[example(lambda x: ops.reshape(ops.transpose(x, (0, 2, 3, 4, 1)), (2, 20, 3)), (2, 3, 1, 4, 5))],
+)
+def reshape_before_transpose(root: Term, moved: Term, x: Term) -> Expr:
+    """Axes that a transpose moves together can be split or merged before it."""
+    long = [axis for axis in range(x.rank) if x.shape[axis] != 1]
+    starts: dict[int, int] = {}  # for each axis of the result, where among those its elements begin
+    for old, new in groups(moved.shape, root.shape):
+        own = [long.index(at) for at in moved.attrs["axes"][old.start : old.stop] if at in long]
+        require(all(a + 1 == b for a, b in pairwise(own)), "the reshape merges axes that the transpose parts")
+        starts |= dict.fromkeys(new, own[0] if own else -1)
+    order = sorted(starts, key=starts.__getitem__)
+    before = shaped(x, tuple(root.shape[axis] for axis in order), root)
+    return ops.transpose(before, [order.index(axis) for axis in range(root.rank)])

@@ -172,3 +172,9 @@ def is_no_contraction(bound: Bound) -> None:
     worthwhile(
         traits.isdisjoint((Trait.CONTRACTS, Trait.MOVES, Trait.POINTWISE)), "contractions are regrouped whole"
     )
+
+
+def is_a_result(bound: Bound) -> None:
+    """A reshape is free, but for a program's result, which it must copy."""
+    root = bound["root"]
+    worthwhile(root.same(root.graph.root) or root.users(ops.tuple_), "the reshape is free")

@@ -74,6 +74,7 @@ _RULES_BY_POLICY: dict[Policy, str] = {
     _exploring(hint=hints.few_layouts, depth=2): "hoist_transform hoist_transform_through_sum",
     _exploring(2, hint=hints.moves_data, depth=1): "compute_before_reshape sum_before_reshape",
     _exploring(1, hint=hints.moves_data, depth=0): "transpose_before_reshape",
+    Policy(forms=2, hint=algebra_hints.is_a_result): "reshape_before_transpose",
     _exploring(): "prelu_as_select",
     # Scales and shifts
     _exploring(_GROUPINGS, hint=hints.reaches_furthest): """

@@ -22,6 +22,7 @@ from eqsat.targets.onnxruntime.prices.work import (
 from lowering.egraph.snapshot import Node
 
 _ROWS, _COLUMNS = 6, 16
+_VECTOR = 8  # floats, in the kernel for one row
 _FEWEST_ROWS = 4  # with fewer, each multiply-add waits for the one before it
 _SLAB = 128  # columns, and rows, of the right operand that are packed at a time
 _LEAST_SHARE = 1 << 16  # multiply-adds for which a thread is woken
@@ -65,7 +66,12 @@ def multiplied(product: Product, *, cached: bool = False) -> Terms:
         yield Term("vector", product.size, pieces)
         yield Term("vector_far", product.size * remoteness(4 * product.size / max(count, 1)), pieces)
         dots = (rows == 1 and flip_b) or (rows > 1 and not flip_a)
-        yield Term("vector_run", count * (rows * columns if dots else depth), pieces)
+        masked = (
+            rows == 1 and columns < _VECTOR
+        )  # then each step waits for the partial store of the one before
+        yield Term(
+            "vector_run", count * (rows * columns if dots else depth * (_VECTOR if masked else 1)), pieces
+        )
         return
     rest = rows % _ROWS
     height, width = rows - rest + (rest and max(rest, _FEWEST_ROWS)), padded(columns, _COLUMNS)
