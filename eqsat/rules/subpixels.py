@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import product
+from operator import sub
 
 import numpy as np
 
@@ -21,9 +22,11 @@ from lowering.ir import dims
 from lowering.ir.dims import Dim
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr, var
+from lowering.ir.types import TensorType
 from lowering.ops.resizing import copies_elements, taps_of
 
 _LARGEST_FACTOR = 4
+_REACH = 6  # operators that are looked back
 # For each tap of a kernel along one axis, the offset in the data that it reads for a phase, if it reads any.
 Offsets = tuple[int | None, ...]
 
@@ -56,6 +59,19 @@ def _phase(x: Term, kernel: Recipe, groups: int, axes: Sequence[Offsets], extent
 
 def _interleaved(phases: Sequence[Expr], factor: int) -> Expr:
     return ops.depth_to_space(ops.concatenate(phases, 1), factor)
+
+
+def _has_positions(x: Term, reach: int = _REACH) -> bool:
+    """Whether an image is known not to be empty. A convolution gives no empty one: it fails instead."""
+    if dims.is_static(x.shape[2:]) or x.producers(ops.conv2d):
+        return True
+    earlier = (
+        y for node in x.producers() for y in node.operands if isinstance(y.type, TensorType) and y.rank == 4
+    )
+    smaller = (y for y in earlier if all(map(dims.never_negative, map(sub, x.shape[2:], y.shape[2:]))))
+    return reach > 0 and any(
+        _has_positions(y, reach - 1) for y in smaller if not y.is_constant and 0 not in y.shape
+    )
 
 
 def _by_phases(
@@ -96,6 +112,7 @@ def _outputs_first(kernel: Array, groups: int) -> Array:
 def transposed_conv_by_phases(root: Term, x: Term) -> Expr:
     """Each phase of a transposed convolution is a plain one, with the taps that land on it."""
     kernel, groups, (factor, across) = kernel_of(root), root.attrs["groups"], root.attrs["strides"]
+    require(_has_positions(x), "the image may be empty")
     inputs, outputs, *window = kernel.shape
     kernel = kernel.then(_outputs_first, (groups * outputs, inputs // groups, *window), groups)
 
@@ -142,6 +159,8 @@ def convolve_before_repeating(root: Term, resize: Term, x: Term) -> Expr:
     """After a resize that repeats pixels, several taps read the same one, so each phase has a smaller window."""
     kernel, factor = kernel_of(root), repetitions(resize)
     require(root.attrs["strides"] == (1, 1), "the convolution has strides")
+    fails_on_empty = all(window.reach >= window.before + window.after for window in windows_of(root))
+    require(fails_on_empty or _has_positions(x), "the image may be empty")
     require_finite(x)
     return _by_phases(
         root,
