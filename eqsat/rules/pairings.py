@@ -27,7 +27,9 @@ _MOST_OPTIONS = 400
 
 
 def _product_loops(batch: Shape, rows: Shape, depth: Shape, columns: Shape) -> Loops:
-    reads = ((_READ, *batch, *rows, *depth), (_READ, *batch, *depth, *columns))
+    # A lone dot product leaves a matrix kernel's lanes idle.
+    read = _READ if dims.product(rows) != 1 or dims.product(columns) != 1 else 2 * _READ
+    reads = ((read, *batch, *rows, *depth), (read, *batch, *depth, *columns))
     return ((*batch, *rows, *depth, *columns), (_WRITE, *batch, *rows, *columns), (_START, *batch), *reads)
 
 
