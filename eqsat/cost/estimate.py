@@ -17,7 +17,6 @@ from lowering.ir.attrs import Attrs
 from lowering.ir.operator import Kind, Trait
 
 _STEP_NS = {**Machine().step_ns, "simple": 0.04, "shuffle": 0.5, "accumulate": 0.1, "multiply_add": 0.025}
-_CLUTTER = 20.0  # nanoseconds for each node: of two spellings of one kernel, the shorter is written
 _OPEN, _CLOSED = "open", "closed"
 
 
@@ -64,6 +63,7 @@ class Estimate(Runtime):
     knows_threads = True
     launch_ns = 1000.0
     byte_ns = 0.03
+    clutter_ns = 20.0  # in a search, for each node that is written: of two spellings, the shorter wins
     doubt = 0.1  # the surcharge on a node unlike any of the input's: a smaller gain changes nothing
 
     def hosts(self, node: Node) -> bool:
@@ -75,7 +75,9 @@ class Estimate(Runtime):
         return Trait.POINTWISE in node.op.traits or node.op in (ops.bias_add, ops.prelu)
 
     def arithmetic_ns(self, node: Node) -> float:
-        return node.value.elements * sum(count * _STEP_NS[unit] for unit, count in node.work.items())
+        steps = node.value.elements * sum(count * _STEP_NS[unit] for unit, count in node.work.items())
+        # A runtime copies an Einstein sum's operands into the order of a matrix product.
+        return steps + (node.op is ops.einsum) * _STEP_NS["shuffle"] * sum(x.elements for x in node.operands)
 
     def time(self, nodes: Sequence[Node]) -> float:
         """Of a kernel in which each idiom is one node."""
@@ -148,9 +150,16 @@ def _condensed(nodes: Sequence[Node]) -> dict[Node, Sequence[Node]]:
 
 
 def _signature(node: Node) -> Hashable:
-    """Equal for nodes that run alike, whatever their weights and padding."""
-    op = ops.add if node.op is ops.bias_add else node.op
-    return op, node.value.type, sum(node.work.values()) if is_product(node) else None
+    """Equal for nodes that run alike, whatever their weights and padding, and however their rows are grouped."""
+    op, value = ops.add if node.op is ops.bias_add else node.op, node.value
+    size = (value.elements, value.bytes) if Trait.CONTRACTS in op.traits or op is ops.add else value.type
+    return op, size, sum(node.work.values()) if is_product(node) else None
+
+
+def _is_gemm(nodes: Sequence[Node]) -> bool:
+    """A product of two matrices and its bias are written as one node."""
+    is_biased = len(nodes) > 1 and nodes[1].op in (ops.add, ops.bias_add)
+    return is_biased and is_product(nodes[0]) and all(x.rank == 2 for x in nodes[0].expr.operands)
 
 
 class _Search(CostModel):
@@ -176,12 +185,16 @@ class _Search(CostModel):
         self._shared = {values[x] for x, count in readers.items() if count > 1}
         familiar = {_signature(node) for node in parts if node.is_input or node.is_tidied}
         self._extra = {
-            node: _CLUTTER * len(own) + (_signature(node) not in familiar) * model.doubt * model.time([node])
+            node: model.clutter_ns * len(own)
+            + (_signature(node) not in familiar) * model.doubt * model.time([node])
             for node, own in self.parts.items()
         }
 
     def cost(self, kernel: Kernel) -> float:
-        return self._model.time(kernel.nodes) + math.fsum(self._extra[node] for node in kernel.nodes)
+        extra = math.fsum(self._extra[node] for node in kernel.nodes) - self._model.clutter_ns * _is_gemm(
+            kernel.nodes
+        )
+        return self._model.time(kernel.nodes) + extra
 
     def fuse(self, node: Node, operands: Sequence[Hashable | None]) -> Hashable | None:
         """A runtime never computes a value twice, so one that others read too is stored."""

@@ -66,12 +66,14 @@ def solve(
                 relaxed, shares = tighter, found
         keep_if_better(relaxed, shares)
     bound, cost = relaxed.bound, total(best.values())[0]
+    spare = SPARE
     if not (full or tangled or math.isclose(cost, bound, rel_tol=HOPELESS_GAP)) and len(kernels) > 4 * WINDOW:
-        return _by_windows(pool, kernels, best, deadline), bound
+        # Windows stand in for the spare kernels. The LP's own can still make a change that no window holds.
+        best, spare = _by_windows(pool, kernels, best, deadline), 0
     # A kernel whose reduced cost exceeds the gap is in no plan that beats the best.
     reduced = np.where(shares > 1e-6, -1, relaxed.reduced_costs())
     hopeful = np.flatnonzero(reduced <= cost - bound + 1e-3 * relaxed.unit)
-    room = len(hopeful) if full else int(np.sum(reduced < 0)) + SPARE
+    room = len(hopeful) if full else int(np.sum(reduced < 0)) + spare
     tried = np.sort(hopeful[np.argsort(reduced[hopeful], kind="stable")[:room]])
     # A plan with a kernel that the MILP lacks costs at least this much.
     beyond = bound + float(np.min(reduced[np.setdiff1d(hopeful, tried)], initial=math.inf))

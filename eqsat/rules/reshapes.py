@@ -4,8 +4,18 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from eqsat.rules.axes import elastic_runs, groups, lanes_of, part, regrouped, runs_in, shaped, sums_floats
-from eqsat.rules.examples import example
+from eqsat.rules.axes import (
+    aligned,
+    elastic_runs,
+    groups,
+    lanes_of,
+    part,
+    regrouped,
+    runs_in,
+    shaped,
+    sums_floats,
+)
+from eqsat.rules.examples import Weights, example
 from eqsat.rules.guards import broadcast_as, full_rank, has_elements, is_unit
 from eqsat.rules.language import equation, fact, present, require, rule
 from lowering import ops
@@ -145,6 +155,18 @@ def imply_leading_axes(root: Term, view: Term, x: Term) -> Expr:
     return root.rebuilt(*(x if y.same(view) else y for y in root.operands))
 
 
+@rule(
+    "reshapes(node := pointwise())",
+    exact=True,
+    examples=[example(lambda x, y: ops.reshape(x - y, (2, 2, 1, 3, 5)), (4, 3, 1), (1, 5))],
+)
+def reshape_before_compute(root: Term, node: Term) -> Expr:
+    """An elementwise operator can work in the shape that its result is wanted in."""
+    return node.rebuilt(
+        *(shaped(x, aligned(x.shape, node.shape, root.shape), root) if x.rank else x for x in node.operands)
+    )
+
+
 def _before_reshape(root: Term, view: Term, x: Term) -> Expr:
     require(has_elements(root), "the reshaped operand is broadcast")
     lanes, runs = lanes_of(root), elastic_runs(root)
@@ -222,3 +244,16 @@ def reshape_before_transpose(root: Term, moved: Term, x: Term) -> Expr:
     order = sorted(starts, key=starts.__getitem__)
     before = shaped(x, tuple(root.shape[axis] for axis in order), root)
     return ops.transpose(before, [order.index(axis) for axis in range(root.rank)])
+
+
+@rule(
+    "add(product := (dense | matmul)(x, w), bias)",
+    exact=False,
+    examples=[example(lambda x, w, b: ops.matmul(x, w) + b, (2, 3, 4), Weights(4, 5), Weights(5))],
+)
+def flatten_rows(root: Term, product: Term, x: Term, w: Term, bias: Term) -> Expr:
+    """A product of two matrices takes its bias in the same kernel."""
+    require(x.rank > 2 == w.rank and not product.attrs.get("transpose_a"), "it is no batch times one matrix")
+    require(bias.rank == 1 and product.shape == root.shape, "the bias is no vector")
+    rows = shaped(x, (dims.product(x.shape[:-1]), x.shape[-1]), root)
+    return shaped(product.rebuilt(rows, w) + bias, root.shape, root)

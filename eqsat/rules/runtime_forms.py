@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from eqsat.rules.arithmetic import require_regroupable
-from eqsat.rules.axes import shaped
 from eqsat.rules.examples import Weights, example
 from eqsat.rules.gelu import GELU_PATTERNS, gelu_in, spelled_gelu
 from eqsat.rules.guards import constant, full_rank
@@ -120,19 +119,6 @@ def gelu_as_fused(root: Term, factor: Term, gate: Term, curve: Term, argument: T
     else:
         gelu = x * 0.5 * (ops.tanh((x + x**3 * 0.044715) * math.sqrt(2 / math.pi)) + 1)
     return gelu if scale == 1 else gelu * constant(scale, root.dtype)
-
-
-@rule(
-    "add(product := (dense | matmul)(x, w), bias)",
-    exact=False,
-    examples=[example(lambda x, w, b: ops.matmul(x, w) + b, (2, 3, 4), Weights(4, 5), Weights(5))],
-)
-def flatten_rows(root: Term, product: Term, x: Term, w: Term, bias: Term) -> Expr:
-    """A product of two matrices takes its bias in the same kernel."""
-    require(x.rank > 2 == w.rank and not product.attrs.get("transpose_a"), "it is no batch times one matrix")
-    require(bias.rank == 1 and product.shape == root.shape, "the bias is no vector")
-    rows = shaped(x, (dims.product(x.shape[:-1]), x.shape[-1]), root)
-    return shaped(product.rebuilt(rows, w) + bias, root.shape, root)
 
 
 @rule("multiply(x, x)", exact=False, examples=[example(lambda x: x * x, (3, 4))])

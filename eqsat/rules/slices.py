@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from itertools import accumulate, pairwise, takewhile
 
+from eqsat.rules.axes import shaped
 from eqsat.rules.examples import example
 from eqsat.rules.language import present, require, rule
 from eqsat.rules.selections import picks_of, selected
@@ -171,9 +172,9 @@ def slice_of_pad(root: Term, padded: Term, x: Term) -> Expr:
 def take_as_slice(root: Term, x: Term, indices: Term) -> Expr:
     """A gather of evenly spaced positions is a slice."""
     picks = picks_of(root)
-    is_even = indices.rank == 1 and all(isinstance(pick, slice) for pick in picks.values())
-    require(is_even, "the indices are no evenly rising vector")
-    return selected(x, picks)
+    is_even = indices.rank and all(isinstance(pick, slice) for pick in picks.values())
+    require(is_even, "the indices are one number, or do not rise evenly")
+    return shaped(selected(x, picks), root.shape, root)
 
 
 @rule(

@@ -123,10 +123,11 @@ def sums_tables(bound: Bound) -> None:
     worthwhile(bound["w"].is_constant and is_table(bound["a"]) and is_table(bound["b"]), "a term is no table")
 
 
-def has_symbolic_rows(bound: Bound) -> None:
-    """The runtime flattens fixed sizes itself."""
+def flattening_pays(bound: Bound) -> None:
+    """A runtime flattens fixed sizes itself, so that pays only between reshapes that are there anyway."""
     worthwhile(bound["w"].is_constant and bound["bias"].is_constant, "the weights are not constant")
-    worthwhile(not dims.is_static(bound["x"].shape), "the sizes are fixed")
+    between = bound["x"].producers(Trait.RESHAPES) and bound["root"].users(Trait.RESHAPES)
+    worthwhile(between or not dims.is_static(bound["x"].shape), "the sizes are fixed")
     is_no_respelling(bound)
 
 

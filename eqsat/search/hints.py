@@ -255,3 +255,14 @@ def has_a_few_slices(bound: Bound) -> None:
     worthwhile(
         1 < len(bound["x"].users(ops.strided_slice)) <= _MOST_SLICES, "there is one slice, or very many"
     )
+
+
+def _is_fixed(x: Term, reach: int) -> bool:
+    first = x.eclass.members[0]
+    computes = reach > 0 and Trait.POINTWISE in first.op.traits
+    return x.is_constant or (computes and all(_is_fixed(y, reach - 1) for y in first.operands))
+
+
+def reaches_constants(bound: Bound) -> None:
+    """As for a mask that is too large to fold."""
+    worthwhile(_is_fixed(bound["node"], _REACH), "the reshape would not fold into constants")

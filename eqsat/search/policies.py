@@ -56,6 +56,7 @@ _RULES_BY_POLICY: dict[Policy, str] = {
         Phase.NORMALIZE, forms=3, tidies=True
     ): "einsum_as_product transpose_into_einsum transpose_of_einsum",
     Policy(Phase.NORMALIZE, forms=1, tidies=True, hint=hints.is_outermost_join): "flatten_concatenate",
+    Policy(forms=3, tidies=True, hint=hints.reaches_constants): "reshape_before_compute",
     Policy(forms=1, depth=0, tidies=True): "stack_by_one_reshape",
     Policy(forms=1, depth=1, tidies=True, hint=hints.has_a_few_slices): "slices_as_split",
     # Casts, clips and quantization
@@ -149,7 +150,7 @@ _RULES_BY_POLICY: dict[Policy, str] = {
     Policy(Phase.SPELL, 2, 1, settles=True, hint=hints.is_skip_connection): "sum_at_higher_rank",
     _spelling(hints.has_no_gelu, 1): "gelu_as_fused",
     _spelling(hints.is_averaged, 1): "square_as_power",
-    Policy(Phase.SPELL, 2, 1, settles=True, hint=algebra_hints.has_symbolic_rows): "flatten_rows",
+    Policy(Phase.SPELL, 2, 1, settles=True, hint=algebra_hints.flattening_pays): "flatten_rows",
     Policy(Phase.SPELL, 1, 1, settles=True, hint=algebra_hints.moves_long_runs): "moves_as_gather",
     Policy(Phase.SPELL, 6, 1, settles=True): "fuse_attention fuse_multi_head_attention",
     _spelling(hints.sums_long_runs): "sum_as_product",

@@ -14,6 +14,7 @@ class PortableModel(Estimate):
 
     name = "portable"
     doubt = 0.25
+    clutter_ns = 1000.0  # a runtime that does not fuse a node launches it
 
     def arithmetic_ns(self, node: Node) -> float:
         if node.op is ops.hard_sigmoid and not node.is_input:

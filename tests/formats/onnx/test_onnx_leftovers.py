@@ -69,3 +69,11 @@ def test_functions_can_be_kept():
     source = model_of(CASES["nested functions with an attribute"][1])
     result = eqsat.optimize(source, keep_functions=True).to_onnx()
     assert op_types(result) == ["Outer", "Transpose"] and result.functions == source.functions
+
+
+def test_a_portable_product_between_reshapes_takes_its_bias():
+    source = parsed(
+        "(float[4,48] x) => (float[4,6,2,8] y) {r=Reshape(x,s) m=MatMul(r,w) a=Add(m,b) y=Reshape(a,t)}",
+        s=np.array([4, 6, 8]), t=np.array([4, 6, 2, 8]), w=(8, 16), b=(16,),
+    )  # fmt: skip
+    assert op_types(eqsat.optimize(source, target="portable").to_onnx()) == ["Reshape", "Gemm", "Reshape"]
