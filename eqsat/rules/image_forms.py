@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from eqsat.rules.arithmetic import require_regroupable
+from eqsat.rules.axes import shaped
 from eqsat.rules.conv_parts import CONV, has_channels_first, kernel_of, require_pointwise
 from eqsat.rules.examples import Bounded, Weights, example
 from eqsat.rules.guards import constant, require_finite
@@ -186,8 +187,10 @@ def interleave_by_transposes(root: Term, x: Term) -> Expr:
     )
     count, (batch, channels, _, width), height = root.attrs["block_size"], root.shape, x.shape[2]
     outer, rows = (batch * channels, height) if root.attrs["mode"] == "CRD" else (batch, channels * height)
-    columns = ops.transpose(reshaped(x, (outer * count, count, rows * x.shape[3])), (0, 2, 1))
-    return reshaped(ops.transpose(reshaped(columns, (outer, count, rows, width)), (0, 2, 1, 3)), root.shape)
+    columns = ops.transpose(shaped(x, (outer * count, count, rows * x.shape[3]), root), (0, 2, 1))
+    return shaped(
+        ops.transpose(shaped(columns, (outer, count, rows, width), root), (0, 2, 1, 3)), root.shape, root
+    )
 
 
 def _as_columns(kernel: Array) -> Array:

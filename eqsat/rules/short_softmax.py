@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eqsat.rules.arithmetic import require_regroupable
+from eqsat.rules.axes import shaped
 from eqsat.rules.conv_parts import CONV, first_form, kernel_of, require_pointwise
 from eqsat.rules.examples import Weights, example
 from eqsat.rules.guards import constant, full_rank
@@ -35,9 +36,9 @@ def _with(shape: Shape, axis: int, *extents: Dim) -> Shape:
     return (*shape[:axis], *extents, *shape[axis + 1 :])
 
 
-def _in_place(x: Expr, axis: int) -> Stored:
+def _in_place(x: Term, axis: int) -> Stored:
     outer, inner = dims.product(x.shape[:axis]), dims.product(x.shape[axis + 1 :])
-    return Stored(x, outer, inner, lambda y: reshaped(y, _with(x.shape, axis, y.shape[1])))
+    return Stored(x, outer, inner, lambda y: shaped(y, _with(x.shape, axis, y.shape[1]), x))
 
 
 def _before_transpose(x: Term, axis: int) -> Stored | None:
@@ -57,8 +58,8 @@ def _before_transpose(x: Term, axis: int) -> Stored | None:
     _, outer, inner, _ = _in_place(source, order[at])
 
     def restore(y: Expr) -> Expr:
-        laid = reshaped(y, _with(source.shape, order[at], major * y.shape[1] * minor))
-        return reshaped(ops.transpose(laid, order), _with(x.shape, axis, y.shape[1]))
+        laid = shaped(y, _with(source.shape, order[at], major * y.shape[1] * minor), x)
+        return shaped(ops.transpose(laid, order), _with(x.shape, axis, y.shape[1]), x)
 
     return Stored(source, outer * major, minor * inner, restore)
 
@@ -70,10 +71,10 @@ def along_longest_run(x: Term, axis: int) -> Stored:
         return earlier
     if here.inner != 1:
         return here
-    rows = reshaped(x, (here.outer, x.shape[axis]))
+    rows = shaped(x, (here.outer, x.shape[axis]), x)
 
     def restore(y: Expr) -> Expr:
-        return reshaped(ops.transpose(y, (0, 2, 1)), _with(x.shape, axis, y.shape[1]))
+        return shaped(ops.transpose(y, (0, 2, 1)), _with(x.shape, axis, y.shape[1]), x)
 
     return Stored(ops.transpose(rows, (1, 0)), 1, here.outer, restore)
 
@@ -85,7 +86,7 @@ def _spelled(softmax: Term) -> tuple[Stored, Expr, Expr, Expr]:
     count = x.shape[axis]
     require(isinstance(count, int) and 0 not in x.shape, "the axis has no fixed size")
     stored = along_longest_run(x, axis)
-    scores = reshaped(stored.source, (stored.outer, count, stored.inner))
+    scores = shaped(stored.source, (stored.outer, count, stored.inner), x)
     below = scores - ops.max_(scores, [1], keepdims=True)
     # The bounds change no value. They show that nothing overflows, which ranges cannot see by themselves.
     powers = ops.exp(below if softmax.graph.context.assume_finite else ops.minimum(below, 0))
@@ -110,7 +111,7 @@ def spell_out_softmax(root: Term) -> Expr:
 
 def _expectation(root: Term, softmax: Term, weights: Expr) -> Expr:
     stored, _, powers, sums = _spelled(softmax)
-    return reshaped(stored.restore(ops.matmul(weights, powers) / sums), root.shape)
+    return shaped(stored.restore(ops.matmul(weights, powers) / sums), root.shape, root)
 
 
 @rule(

@@ -26,7 +26,6 @@ from lowering.ir.types import TensorType
 from lowering.ops.resizing import copies_elements, taps_of
 
 _LARGEST_FACTOR = 4
-_REACH = 6  # operators that are looked back
 # For each tap of a kernel along one axis, the offset in the data that it reads for a phase, if it reads any.
 Offsets = tuple[int | None, ...]
 
@@ -61,17 +60,18 @@ def _interleaved(phases: Sequence[Expr], factor: int) -> Expr:
     return ops.depth_to_space(ops.concatenate(phases, 1), factor)
 
 
-def _has_positions(x: Term, reach: int = _REACH) -> bool:
+def _has_positions(x: Term) -> bool:
     """Whether an image is known not to be empty. A convolution gives no empty one: it fails instead."""
-    if dims.is_static(x.shape[2:]) or x.producers(ops.conv2d):
-        return True
-    earlier = (
-        y for node in x.producers() for y in node.operands if isinstance(y.type, TensorType) and y.rank == 4
-    )
-    smaller = (y for y in earlier if all(map(dims.never_negative, map(sub, x.shape[2:], y.shape[2:]))))
-    return reach > 0 and any(
-        _has_positions(y, reach - 1) for y in smaller if not y.is_constant and 0 not in y.shape
-    )
+    images, seen = [x], {x.eclass}
+    for image in images:
+        if (dims.is_static(image.shape[2:]) and 0 not in image.shape[2:]) or image.producers(ops.conv2d):
+            return True
+        for y in (y for node in image.producers() for y in node.operands):
+            fresh = isinstance(y.type, TensorType) and y.rank == 4 and y.eclass not in seen
+            if fresh and all(map(dims.never_negative, map(sub, image.shape[2:], y.shape[2:]))):
+                seen.add(y.eclass)
+                images.append(y)
+    return False
 
 
 def _by_phases(

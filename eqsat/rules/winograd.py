@@ -6,6 +6,7 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from eqsat.rules.arithmetic import MODEST_SHIFT, require_regroupable
+from eqsat.rules.axes import shaped
 from eqsat.rules.conv_parts import has_channels_first
 from eqsat.rules.examples import Bounded, Weights, example
 from eqsat.rules.guards import constant, require_finite
@@ -15,7 +16,6 @@ from lowering.egraph.terms import Term
 from lowering.ir import dims
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr
-from lowering.ops.reshapes import reshaped
 
 TILE, TAPS = 4, 3
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # and infinity; 1 and 2 would give twice the error
@@ -32,17 +32,18 @@ _OF_KERNEL = _powers(TAPS) / np.array([*map(polynomial.polyval, _POINTS, _VANISH
 _OF_PRODUCTS = _powers(TILE).T
 
 
-def _transformed_data(x: Term, point: int, top: int, tiles: int, dilation: int) -> Expr:
-    """One row for each tile, by a depthwise convolution that leaves out the taps that are 0."""
+def _transformed_data(x: Term, point: int, top: int, growth: int, dilation: int) -> Expr:
+    """One row for each tile, by a depthwise convolution that leaves out the taps that are 0.
+
+    The result of the whole convolution has `growth` more rows than its data.
+    """
     taps, channels = _OF_DATA[point], dims.fixed(x.shape[1])
     used = np.flatnonzero(taps)
     first, last = min(int(used[0]), top // dilation), int(used[-1])
     step = int(np.gcd.reduce(used - first))
     kernel = constant(np.tile(taps[first : last + 1 : step, None], (channels, 1, 1, 1)), x.dtype)
-    below = max(((tiles - 1) * TILE + last) * dilation + 1 - top - dims.fixed(x.shape[2]), 0)
-    padding = (top - first * dilation, 0, below, 0)
-    rows = ops.conv2d(x, kernel, (TILE * dilation, 1), padding, (step * dilation, 1), channels)
-    return rows if rows.shape[2] == tiles else ops.strided_slice(rows, [0], [tiles], axes=[2])
+    padding = (top - first * dilation, 0, last * dilation + growth - top, 0)
+    return ops.conv2d(x, kernel, (TILE * dilation, 1), padding, (step * dilation, 1), channels)
 
 
 @rule(
@@ -66,26 +67,30 @@ def winograd_rows(root: Term, x: Term, w: Term) -> Expr:
     (top, left, _, right), dilation = attrs["padding"], attrs["dilation"][0]
     require((rows, attrs["strides"][0]) == (TAPS, 1), "the window is not three rows at a stride of 1")
     require(top >= dilation - 1, "a dilated window has too little padding")
-    require(isinstance(root.shape[2], int), "the height is symbolic")
     require_finite(x, w)
     # A result's rounding error follows the largest of the six rows of its tile, though it reads only three.
     modest = x.range.magnitude * w.range.magnitude <= MODEST_SHIFT
     require(modest or root.graph.context.assume_finite, "large terms could cancel")
     batch, _, height, width = root.shape
-    tiles = -(-dims.fixed(height) // (TILE * dilation))
+    growth = dims.fixed(height - x.shape[2])
     # Under a dilation, the rows at each offset are an image of their own.
     products = [
         root.rebuilt(
-            _transformed_data(x, point, top - offset, tiles, dilation), ops.matmul(constant(row[None], w.dtype), w),
+            _transformed_data(x, point, top - offset, growth, dilation), ops.matmul(constant(row[None], w.dtype), w),
             kernel_size=None, padding=(0, left, 0, right), dilation=(1, attrs["dilation"][1]),
         )
         for point, row in enumerate(_OF_KERNEL)
         for offset in range(dilation)
     ]  # fmt: skip
-    stacked = reshaped(
-        ops.concatenate(products, 1), (batch, len(_OF_KERNEL), dilation * outputs * tiles * width)
+    tiles, tile = products[0].shape[2], TILE * dilation
+    stacked = shaped(
+        ops.concatenate(products, 1), (batch, len(_OF_KERNEL), dilation * outputs * tiles * width), root
     )
-    results = ops.matmul(constant(_OF_PRODUCTS, root.dtype), stacked)
-    phases = reshaped(results, (batch, TILE * dilation, outputs * tiles, width))
-    whole = reshaped(ops.transpose(phases, (0, 2, 1, 3)), (batch, outputs, tiles * TILE * dilation, width))
-    return whole if whole.shape == root.shape else ops.strided_slice(whole, [0], [height], axes=[2])
+    phases = shaped(
+        ops.matmul(constant(_OF_PRODUCTS, root.dtype), stacked), (batch, tile, outputs * tiles, width), root
+    )
+    whole = shaped(ops.transpose(phases, (0, 2, 1, 3)), (batch, outputs, tiles * tile, width), root)
+    if whole.shape == root.shape:
+        return whole
+    require(isinstance(height, int), "a symbolic height is not known to be whole tiles")
+    return ops.strided_slice(whole, [0], [height], axes=[2])
