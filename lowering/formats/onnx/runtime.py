@@ -53,7 +53,10 @@ def save_optimized(model: Path, to: Path, library: str | Path | None) -> None:
     options.optimized_model_filepath = str(to)
     options.add_session_config_entry("session.disable_prepacking", "1")
     with _reporting("load the model"):
-        onnxruntime.InferenceSession(model, options, [PROVIDER], enable_fallback=False)
+        # What reading has left to fold is large, such as the transpose of a tied embedding.
+        onnxruntime.InferenceSession(
+            model, options, [PROVIDER], enable_fallback=False, disabled_optimizers=["ConstantFolding"]
+        )
 
 
 class Session:
