@@ -75,6 +75,16 @@ def shift_cannot_fold(bound: Bound) -> None:
     is_last_scale(bound)
 
 
+def shift_can_go(bound: Bound) -> None:
+    """A norm that loses its shift to some readers is no longer one kernel, and the others still need it."""
+    shifted = bound["shifted"].eclass.members[0]
+    readers = [reader for reader in shifted.readers if reader.step == shifted.step]
+    worthwhile(
+        all(reader.op is not ops.add for reader in readers) or len(readers) < 2,
+        "a sum needs the shift anyway",
+    )
+
+
 def both_paths_have_weights(bound: Bound) -> None:
     root, a, b = bound["root"], bound["a"], bound["b"]
     worthwhile(a.shape == b.shape == root.shape and a.same(bound["total"].operands[0]), "a path is broadcast")

@@ -84,7 +84,7 @@ _RULES_BY_POLICY: dict[Policy, str] = {
     _exploring(_WEIGHTINGS, hint=hints.scales): "fold_scale_after_weights fold_scale_after_bias",
     _exploring(_WEIGHTINGS, hint=hints.is_last_scale): "fold_scale_before_weights",
     _exploring(_WEIGHTINGS, hint=hints.shift_cannot_fold): "fold_scale_past_shift",
-    _exploring(_WEIGHTINGS): "fold_shift_before_weights",
+    _exploring(_WEIGHTINGS, hint=hints.shift_can_go): "fold_shift_before_weights",
     _exploring(2, hint=hints.has_one_reader("node")): "scale_before_activation",
     _exploring(2): "scale_after_activation",
     _exploring(2, hint=hints.both_paths_have_weights): "scale_both_paths",

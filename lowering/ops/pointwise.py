@@ -29,6 +29,7 @@ from lowering.ops.common import (
     labels,
     same_values,
 )
+from lowering.ops.spelled_norms import normalizing
 
 INF = math.inf
 NUMBERS = (*INTEGERS, *FLOATS)
@@ -146,7 +147,7 @@ multiply = pointwise(
     Trait.COMMUTES,
     Trait.ROUNDS,
     Trait.CONTRACTS,
-    rule=bounds.multiply,
+    rule=normalizing(bounds.multiply),
     order=orders.multiply,
     linear=2,
 )
@@ -156,7 +157,7 @@ divide = pointwise(
     _divide,
     DTYPES,
     Trait.ROUNDS,
-    rule=bounds.divide,
+    rule=normalizing(bounds.divide),
     unit="divide",
     order=orders.divide,
     linear=1,

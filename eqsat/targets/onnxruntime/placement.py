@@ -187,6 +187,13 @@ def _signature(node: Node) -> Hashable:
     if Trait.CONVOLVES in node.op.traits:  # its padding may have been a node of its own
         attrs = tuple(value for name, value in node.attrs.items() if name != "padding")
         return node.op, attrs, node.operands[1].type, node.value.type
+    if node.op is ops.matmul and node.operands[1].is_fixed and not node.attrs["transpose_a"]:
+        return (
+            node.op,
+            node.attrs,
+            node.operands[1].type,
+            node.value.elements,
+        )  # its rows lie alike in any shape
     op = ops.add if node.op is ops.bias_add else node.op
     operands = frozenset(x.type for x in node.operands if not x.is_fixed)
     return op, None if op is ops.add else node.attrs, operands
