@@ -13,9 +13,10 @@ import numpy as np
 
 from eqsat.extract.candidates import Pool
 from eqsat.extract.components import components
-from eqsat.extract.crossings import crossings, depths
+from eqsat.extract.crossings import crossings
 from eqsat.extract.local_search import improve
 from eqsat.extract.needs import MAX_VALUES, Needs
+from eqsat.extract.parts import WINDOW, parts_of
 from eqsat.extract.plan import OPERATOR_TIE, Candidate, Plan, first_ready, improves, in_order, total
 from lowering.deadline import Deadline
 from lowering.egraph.snapshot import Node, Value
@@ -28,13 +29,14 @@ MAX_CYCLE_ROUNDS = 8
 WIDE_GAP = 0.02  # between the first plan and the LP, from which it pays to tighten the LP and to round it
 TANGLED = 200  # values in one cycle
 HOPELESS_GAP = 0.05  # that branching does not close in a problem of many windows
-WINDOW = 400  # candidates
+_NEAR = 0.5  # times a typical kernel's cost: the reduced cost up to which such a problem tries a kernel
 _OPERATOR_WEIGHT = 1e-6  # of a typical kernel's cost: lets the solver see the first tie-breaker
 
 # The MILP starts from a good plan, so these take most of its time and seldom find a better one.
 _SLOW_AIDS = (
     "mip_heuristic_run_rins", "mip_heuristic_run_rens", "mip_heuristic_run_root_reduced_cost",
-    "mip_heuristic_run_feasibility_jump", "mip_allow_restart",
+    "mip_heuristic_run_feasibility_jump", "mip_allow_restart", "mip_find_analytic_centre",
+    "mip_detect_symmetry", "mip_allow_cut_separation_at_nodes",
 )  # fmt: skip
 
 
@@ -66,14 +68,16 @@ def solve(
                 relaxed, shares = tighter, found
         keep_if_better(relaxed, shares)
     bound, cost = relaxed.bound, total(best.values())[0]
-    spare = SPARE
-    if not (full or tangled or math.isclose(cost, bound, rel_tol=HOPELESS_GAP)) and len(kernels) > 4 * WINDOW:
-        # Windows stand in for the spare kernels. The LP's own can still make a change that no window holds.
-        best, spare = _by_windows(pool, kernels, best, deadline), 0
+    if not (full or tangled or math.isclose(cost, bound, rel_tol=HOPELESS_GAP)) and len(kernels) > 8 * WINDOW:
+        near = relaxed.reduced_costs() < _NEAR * relaxed.unit
+        hopes = {
+            relaxed.kernels[i]: float(shares[i]) for i in np.flatnonzero(near | (shares > 1e-6)).tolist()
+        }
+        return _by_parts(pool, parts_of(kernels, hopes, best), best, deadline), bound
     # A kernel whose reduced cost exceeds the gap is in no plan that beats the best.
     reduced = np.where(shares > 1e-6, -1, relaxed.reduced_costs())
     hopeful = np.flatnonzero(reduced <= cost - bound + 1e-3 * relaxed.unit)
-    room = len(hopeful) if full else int(np.sum(reduced < 0)) + spare
+    room = len(hopeful) if full else int(np.sum(reduced < 0)) + SPARE
     tried = np.sort(hopeful[np.argsort(reduced[hopeful], kind="stable")[:room]])
     # A plan with a kernel that the MILP lacks costs at least this much.
     beyond = bound + float(np.min(reduced[np.setdiff1d(hopeful, tried)], initial=math.inf))
@@ -92,16 +96,11 @@ def solve(
     return best, bound
 
 
-def _by_windows(pool: Pool, kernels: Sequence[Candidate], best: Plan, deadline: Deadline) -> Plan:
-    """Solves overlapping stretches of the program in turn, from the result backwards, with the rest held fixed."""
-    depth, _ = depths(kernels)
-    order = sorted(
-        (kernel for kernel in kernels if kernel.root in depth), key=lambda kernel: depth[kernel.root]
-    )
-    for end in range(len(order), WINDOW // 2, -WINDOW // 2):
-        window = order[max(end - WINDOW, 0) : end]
-        problem = _Problem(pool, list(dict.fromkeys([*window, *best.values()])), None)
-        problem.hold_all_but({kernel.root for kernel in window})
+def _by_parts(pool: Pool, parts: Iterable[Sequence[Candidate]], best: Plan, deadline: Deadline) -> Plan:
+    """Solves each part in turn, with the rest held fixed."""
+    for part in parts:
+        problem = _Problem(pool, list(dict.fromkeys([*part, *best.values()])), None)
+        problem.hold_all_but({kernel.root for kernel in part})
         shares = problem.run(deadline, integral=True, start=best.values())
         if shares is not None and not _cycles(plan := problem.plan(shares), pool.root):
             plan = {kernel.root: kernel for kernel in in_order(plan, pool.root)}

@@ -174,6 +174,7 @@ class _Search:
             else matched[at].operands[index ^ match[first] if first else index]
             for name, (at, index, first) in pattern.places.items()
         }
+        self.scheduler.expect_room(rule, matched)
         self.scheduler.expect_promising(rule, names)
         graph.running = rule.name
         found = rule.apply(names)

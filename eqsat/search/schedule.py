@@ -29,6 +29,7 @@ LEAST_FIRINGS = (
 )
 LESS_WORK = 0.95  # of what it replaces, for one of a rule's many results to be added
 _BEST_OPTIONS = 3
+CROWDED = 6000  # terms
 BAN = 2  # iterations; like the number of firings, it doubles with each ban
 _TRIFLE = 4096  # steps or bytes, about what starting a kernel costs
 
@@ -145,6 +146,12 @@ class Scheduler:
         """Not on a user's rule, nor on a plain normal form: whether that applies depends on each constant's value."""
         policy = self.policy(rule)
         return policy is not _UNLISTED and (policy.phase > Phase.NORMALIZE or policy.forms < math.inf)
+
+    def expect_room(self, rule: Rule, matched: Sequence[Term]) -> None:
+        """Rules that move layouts about feed each other, and a crowded e-graph has no room for that."""
+        if self.policy(rule).depth < math.inf and len(matched[0].graph.terms) > CROWDED:
+            makers = (self._policies.get(term.author or "", _UNLISTED) for term in matched)
+            worthwhile(any(each.depth == math.inf for each in makers), "the e-graph is crowded")
 
     def expect_promising(self, rule: Rule, bound: Mapping[str, Term]) -> None:
         """Before the rule runs."""

@@ -11,7 +11,7 @@ import eqsat
 from eqsat.cost.protocol import Kernel
 from eqsat.cost.roofline import Roofline
 from eqsat.cost.traffic import Traffic
-from eqsat.extract import extract, solver
+from eqsat.extract import extract, parts, solver
 from eqsat.extract.candidates import Pool
 from eqsat.extract.components import components
 from eqsat.extract.crossings import crossings
@@ -164,12 +164,16 @@ def test_a_plan_has_a_kernel_of_every_crossing():
     assert count > 40
 
 
-def test_windows_improve_a_plan_and_keep_it_whole(monkeypatch):
-    monkeypatch.setattr(solver, "WINDOW", 8)
+@pytest.mark.parametrize("largest", [0, 1000], ids=["windows", "groups"])
+def test_parts_improve_a_plan_and_keep_it_whole(largest, monkeypatch):
+    monkeypatch.setattr(parts, "WINDOW", 8)
+    monkeypatch.setattr(parts, "_LARGEST", largest)
+    monkeypatch.setattr(parts, "_AFFORDABLE", 0)
     gain = 0
     for seed in SEEDS[:40]:
         pool, kernels, plan = greedy_start(seed)
-        found = solver._by_windows(pool, kernels, plan, NEVER)
+        hopes = {kernel: float(plan.get(kernel.root) is kernel) for kernel in kernels}
+        found = solver._by_parts(pool, parts.parts_of(kernels, hopes, plan), plan, NEVER)
         assert all(x in found or x.source is not None for kernel in found.values() for x in kernel.inputs), (
             seed
         )

@@ -193,3 +193,10 @@ def test_a_large_search_gives_up_on_forms_that_a_rule_keeps_refusing(large, trie
     ).refused
     roots = refused["never", "declined", "no"]
     assert (sum(x.is_input for x in roots), sum(not x.is_input for x in roots)) == (20, tried)
+
+
+@pytest.mark.parametrize(("crowded", "firings"), [(0, 1), (1000, 3)])
+def test_a_crowded_egraph_keeps_moving_rules_from_their_own_results(crowded, firings, monkeypatch):
+    monkeypatch.setattr(schedule, "CROWDED", crowded)
+    unions = saturated(abs(X), {"negate_inside": Policy(forms=3, depth=9)}, negate_inside).graph.unions
+    assert len(unions) == firings
