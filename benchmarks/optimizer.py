@@ -36,6 +36,7 @@ def measured(name: str, build: Callable[[], Any]) -> dict[str, Any]:
 
 def _optimized(build: Callable[[], Any]) -> dict[str, Any]:
     program = as_program(build())
+    eqsat.optimize(var("x", ()))  # which imports the optimizer
     started, working = time.perf_counter(), time.process_time()
     report = eqsat.optimize(program).report
     return {

@@ -261,8 +261,11 @@ def _take(attrs: Attrs, x: Array, indices: Array) -> Any:
         np.minimum(indices, END).astype(np.int64) if indices.dtype == np.uint64 else indices.astype(np.int64)
     )
     extent = x.size if axis is None else x.shape[axis]
-    if indices.size and not extent:  # NumPy lets it pass if the result is empty, and runtimes do not
-        raise EqsatError("take: the axis is empty")
+    # NumPy lets any index pass if the result is empty, and runtimes do not.
+    if indices.size and (
+        not extent or (mode == "raise" and not -extent <= indices.min() <= indices.max() < extent)
+    ):
+        raise EqsatError(f"take: an index is out of bounds for an axis of size {extent}")
     if mode == "wrap" and extent:
         indices = indices % extent  # NumPy wraps by repeated subtraction
     try:
