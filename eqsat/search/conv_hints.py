@@ -7,7 +7,7 @@ import numpy as np
 from eqsat.rules.channel_blocks import ALIGNMENT, BLOCK, whole_block_groups
 from eqsat.rules.channel_origins import Origins, Tracer
 from eqsat.rules.conv_parts import has_channels_first, is_plain_conv
-from eqsat.rules.linear_paths import best_merger, linear_form
+from eqsat.rules.linear_paths import best_merger, linear_form, merge_linear_paths
 from eqsat.rules.short_softmax import along_longest_run
 from eqsat.rules.winograd import TILE
 from eqsat.search.hints import Bound, follows_convolution, is_read_once
@@ -39,6 +39,13 @@ def merger_saves_work(bound: Bound) -> None:
     )
     _, merged = best_merger(root)
     worthwhile(merged.work <= 1.2 * merged.replaced, "the one convolution is more work")
+
+
+def is_no_merger(bound: Bound) -> None:
+    """The mergers of a sum and of its partial sums read the same data, but only one of them will run."""
+    worthwhile(
+        bound["root"].author != merge_linear_paths.name, "its siblings are other forms of the same layer"
+    )
 
 
 def pool_shrinks(bound: Bound) -> None:

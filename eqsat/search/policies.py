@@ -110,7 +110,7 @@ _RULES_BY_POLICY: dict[Policy, str] = {
     _exploring(hint=hints.selection_shrinks): """
         select_before_rising select_before_valley select_before_spelled_gelu
     """,
-    Policy(forms=2, generations=1): "merge_siblings",
+    Policy(forms=2, generations=1, hint=conv_hints.is_no_merger): "merge_siblings",
     Policy(forms=1): "tabulate extend_table",
     # Convolutional networks
     Policy(forms=1, generations=1, hint=conv_hints.merger_saves_work): "merge_linear_paths",
