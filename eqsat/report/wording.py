@@ -121,8 +121,8 @@ def main_changes(report: Report, most: int = 5) -> list[str]:
     lines: list[str] = []
     for change, share in shown:
         lines.append(f"{share:5.0%}  {title(change)}{f'  ({change.count} places)' * (change.count > 1)}")
-        said = [f"       {reason.replace('`', '')}" for reason in reasons(change, report)]
-        lines += [line for line in said if line not in lines][:1]
+        said = [f"       {reason.replace('`', '')}" for reason in reasons(change, report)[:1]]
+        lines += [line for line in said if line not in lines]
     rest = ranked[len(shown) :]
     if shown and sum(share for _, share in rest) >= 0.005:
         places = sum(change.count for change, _ in rest)

@@ -7,6 +7,7 @@ of the result and optimized under it, one of each kind if there are many.
 from __future__ import annotations
 
 import math
+import statistics
 import time
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -111,7 +112,8 @@ def _gain(promise: _Promise, least: float, difference: Difference, model: CostMo
     found = Difference(explored, choose(explored, model, part, growth.room(part)), model, part)
     weights = _weights(promise.sites, set(nodes), window.copies)
     return math.fsum(
-        region.saved_ns * max((weights[node] for node in region.before if node in weights), default=1)
+        region.saved_ns
+        * statistics.median([weights[node] for node in region.before if node in weights] or [1])
         for region in found.regions
         if not promise.rules.isdisjoint(region.rules)
     )
@@ -122,7 +124,7 @@ def _time(nodes: Sequence[Expr], side: Side) -> float:
 
 
 def _kind(node: Expr) -> Hashable:
-    return node.op, node.type, *(x.type for x in node.operands)
+    return node.op, node.type, *((x.op, x.attrs.get("name"), x.type) for x in node.operands)
 
 
 def _sample(promise: _Promise, side: Side) -> list[Expr]:

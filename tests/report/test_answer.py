@@ -95,7 +95,7 @@ def gated(count):
     block = """p{i} = GlobalAveragePool(v{i}) s{i} = Tanh(p{i})
         m{i} = Mul(v{i}, s{i}) a{i} = Add(v{i}, m{i}) v{j} = Exp(a{i})"""
     nodes = " ".join(block.format(i=i, j=i + 1) for i in range(count))
-    return parsed(f"(float[1,8,64,64] v0) => (float[1,8,64,64] v{count}) {{ {nodes} }}")
+    return parsed(f"(float[1,8,64,64] x) => (float[1,8,64,64] v{count}) {{ v0 = Exp(x) {nodes} }}")
 
 
 @pytest.mark.parametrize("most_nodes", [80, 5], ids=["whole", "sampled"])
