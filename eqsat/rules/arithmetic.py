@@ -111,14 +111,14 @@ def _both_orders(rng: random.Random) -> Expr:
 
 @rule("(add | multiply | maximum | minimum)(a, b)", exact=True, examples=[_both_orders])
 def share_commuted(root: Term, a: Term, b: Term) -> Expr:
-    """`a + b` and `b + a` need computing only once."""
+    """`a + b` and `b + a` are the same value, so only one of them is computed."""
     twin = root.graph.find(root, (b, a))
     return present(None if twin is None or twin.same(root) else twin, "the program has no commuted copy")
 
 
 @rule("bias_add(x, bias)", exact=True)
 def bias_add_as_add(root: Term, x: Term, bias: Term) -> Expr:
-    """A bias is added by broadcasting."""
+    """A `bias_add` is an ordinary addition that broadcasts the bias."""
     return x + on_axis(bias, root.attrs["axis"], x.rank)
 
 
@@ -139,7 +139,7 @@ def divide_as_multiply(x: Term, c: Term) -> Expr:
 
 @rule("power(x, two := const())", exact=False)
 def square_as_multiply(root: Term, x: Term, two: Term) -> Expr:
-    """A square is a product."""
+    """The square of a value is that value times itself."""
     require(equals(two, 2), "the exponent is not 2")
     return broadcast_as(x * x, root)
 
@@ -162,14 +162,14 @@ def _combined(op: Operator, x: Term, a: Term, b: Term) -> Expr:
     exact=True,
 )
 def combine_integer_constants(root: Term, x: Term, a: Term, b: Term) -> Expr:
-    """Integer sums and products wrap alike in any grouping."""
+    """Integer constants can be combined, since sums and products wrap alike in any grouping."""
     require(is_integer(root.dtype), "not integers")
     return _combined(root.op, x, a, b)
 
 
 @rule("add(inner := add(x, a := const()), b := const())", exact=False)
 def combine_shifts(root: Term, x: Term, a: Term, b: Term) -> Expr:
-    """Two added constants are one, unless they are large and cancel."""
+    """Two constants that are added in turn can be added as one, unless they are large and cancel."""
     require_regroupable(root)
     result = _combined(ops.add, x, a, b)
     first, both = np.abs(as_float64(a)), np.abs(computed(a + b))
@@ -180,7 +180,7 @@ def combine_shifts(root: Term, x: Term, a: Term, b: Term) -> Expr:
 
 @rule("multiply(inner := multiply(x, a := const()), b := const())", exact=False)
 def combine_scales(root: Term, x: Term, a: Term, b: Term) -> Expr:
-    """Two constant factors are one."""
+    """Multiplying by two constants in turn is multiplying by their product."""
     require_regroupable(root)
     result = _combined(ops.multiply, x, a, b)
     require_modest_factors(as_float64(a), as_float64(b), computed(a * b))
@@ -189,7 +189,7 @@ def combine_scales(root: Term, x: Term, a: Term, b: Term) -> Expr:
 
 @rule("multiply(inner := add(x, shift := const()), scale := const())", exact=False)
 def scale_before_shift(root: Term, x: Term, shift: Term, scale: Term) -> Expr:
-    """`(x + b) * a` is `x * a + b * a`, which lets the scale and the shift each meet their like."""
+    """`(x + b) * a` is `x * a + b * a`, whose scale and shift can each join a neighbouring one."""
     require_regroupable(root)
     _require_no_growth(shift * scale, shift, scale)
     require_modest_factors(as_float64(scale))

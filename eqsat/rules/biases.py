@@ -86,7 +86,7 @@ def _attended(scores: Expr, v: Expr, b: Expr, w: Expr) -> Expr:
     examples=[example(_attended, Bounded(2, 4, 5), Bounded(5, 6), Weights(6), Weights(6, 3))],
 )
 def fold_distant_bias(root: Term, view: Term, w: Term) -> Expr:
-    """A bias passes through moves, and through weights that sum to 1, to become that of the next product."""
+    """A bias can join that of the next product, past data movement and weights that sum to 1."""
     require_regroupable(root)
     rest, bias = present(next(_from(view, set()), None), "no bias reaches the product")
     fits = bias.shape[-1] == view.shape[-1] and is_unit(bias.shape[:-1]) and not root.attrs.get("transpose_a")

@@ -39,7 +39,7 @@ def _inside(conv: Term) -> list[Array]:
     ],
 )
 def drop_taps_on_padding(root: Term, x: Term) -> Expr:
-    """Taps that only ever read padding add nothing, as where a dilation is as large as the image."""
+    """The weights of a window that only ever read padding add nothing, and can be dropped."""
     kernel, before, after = kernel_of(root), [], []
     for axis, (window, inside) in enumerate(zip(windows_of(root), _inside(root), strict=True), 2):
         used = np.flatnonzero(inside.any(0))

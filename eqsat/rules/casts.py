@@ -134,7 +134,7 @@ def no_wider(outer: Term, inner: Term) -> bool:
     "cast(inner := cast(x))", when=[integers("x", "inner", "root"), no_wider("root", "inner")], exact=True
 )
 def collapse_wrapping_casts(root: Term, x: Term) -> Expr:
-    """Between integers, the bits that a cast drops are not missed by a later one that is no wider."""
+    """A cast between integers is not needed before another one that is no wider."""
     return root.rebuilt(x)
 
 

@@ -77,7 +77,7 @@ _WIDENING = example(
 
 @rule("conv2d(x, const())", exact=False, examples=[_UNIT, _WIDENING])
 def fill_blocks(root: Term, x: Term) -> Expr:
-    """A convolution can have its channels made unshuffled, and filled up with copies to whole blocks."""
+    """A convolution's channels can be put back in order, and filled up with copies to whole blocks."""
     tracer = Tracer()
     parts = _parts(root, tracer)
     block = BLOCK if tracer.origins(x).strict else _NARROW_BLOCK
@@ -109,7 +109,7 @@ def whole_block_groups(groups: int, inputs: int, outputs: int) -> int:
     ],
 )
 def join_narrow_groups(root: Term, x: Term) -> Expr:
-    """Groups that are narrower than a block can be joined, with zeros for the weights between them."""
+    """A convolution's groups that are narrower than a block can be joined, with zero weights between."""
     kernel, groups = kernel_of(root), root.attrs["groups"]
     fewer = whole_block_groups(groups, kernel.shape[1], kernel.shape[0] // groups)
     require(fewer < groups, "it has no narrow groups")

@@ -51,7 +51,7 @@ def overlap_beyond_zero(outer: Term, inner: Term) -> bool:
     exact=True,
 )
 def merge_clips(root: Term, inner: Term, x: Term) -> Expr:
-    """Two clips are one, whose bounds are the inner bounds after the outer clip."""
+    """Two clips in a row are one, whose bounds are the inner bounds clipped by the outer ones."""
     return ops.clip(x, *_merged_bounds(root, inner))
 
 

@@ -42,7 +42,7 @@ def swap_negated_select(condition: Term, a: Term, b: Term) -> Expr:
     ],
 )
 def drop_repeated_condition(root: Term, condition: Term, inner: Term) -> Expr:
-    """Within one side of a select, its condition is decided."""
+    """Within one side of a select, another select on the same condition is already decided."""
     return ops.where(
         condition, *(inner.operands[i] if root.operands[i].same(inner) else root.operands[i] for i in (1, 2))
     )

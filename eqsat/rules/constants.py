@@ -50,7 +50,7 @@ def fold_static_shape(root: Term, x: Term) -> Expr:
 
 @rule("full_like(x, fill)", exact=True)
 def concretize_full_like(root: Term, fill: Term) -> Expr:
-    """A fill in the type of another value is a plain fill, which does not read that value."""
+    """A `full_like` is a plain fill, which need not read the value whose type it takes."""
     require(dims.is_static(root.shape), "the shape is not fixed")
     return ops.full(fill, root.shape, root.dtype)
 
@@ -65,7 +65,7 @@ def use_scalar_for_fill(root: Term, fill: Term) -> Expr:
 
 @rule("pointwise(..., wide := (broadcast_to | broadcast_to_like | sized_broadcast)(x))", exact=True)
 def broadcast_implicitly(root: Term, wide: Term, x: Term) -> Expr:
-    """A broadcast operator needs no broadcast before it."""
+    """An operator that broadcasts its operands needs no explicit broadcast before it."""
     result = root.rebuilt(*(x if operand.same(wide) else operand for operand in root.operands))
     require(result.shape == root.shape, "the other operands do not give the shape")
     return result

@@ -69,7 +69,7 @@ def _outputs(conv: Term) -> int:
     ],
 )
 def split_window(root: Term, x: Term, w: Term) -> Expr:
-    """With few output channels, each part of the window can be a channel, and the result their shifted sum."""
+    """A convolution with few output channels can compute parts of its window as channels, and sum them."""
     outputs, attrs = _outputs(root), root.attrs
     splits = [
         (parts, -axis)
@@ -105,7 +105,7 @@ def split_window(root: Term, x: Term, w: Term) -> Expr:
     ],
 )
 def pack_columns(root: Term, x: Term, w: Term) -> Expr:
-    """With few output channels, adjacent columns can be more channels of a wider window at a longer stride."""
+    """A convolution with few output channels can compute adjacent columns as further channels."""
     outputs, attrs = _outputs(root), root.attrs
     require(x.range.finite, NOT_FINITE)
     require(attrs["dilation"][1] == 1 and dims.is_static(root.shape[2:]), "dilated, or of a symbolic size")

@@ -113,7 +113,7 @@ def _require_commutes(node: Term, change: Term, c: Term) -> None:
     ],
 )
 def average_before_shift(root: Term, shifted: Term, x: Term, c: Term) -> Expr:
-    """An average of shifted positions is their shifted average."""
+    """A shift of each channel can come after an average, in place of before it."""
     _require_commutes(root, shifted, c)
     return _on(root, x) + channel_constant(c.array(), root)
 

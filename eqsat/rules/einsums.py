@@ -38,7 +38,7 @@ def einsum_of_one_operand(root: Term, x: Term) -> Expr:
     ],
 )
 def einsum_as_product(root: Term, a: Term, b: Term) -> Expr:
-    """An Einstein sum whose axes lie as a matrix product or a broadcast has them is that product."""
+    """An Einstein sum whose axes are arranged as in a matrix product or a broadcast is that product."""
     terms, result = subscripts(root.attrs["equation"])
     require(len(terms) == 2, "it has more than two operands")
     if all(map(result.endswith, terms)):
@@ -64,7 +64,7 @@ def einsum_as_product(root: Term, a: Term, b: Term) -> Expr:
     ],
 )
 def transpose_into_einsum(root: Term, moved: Term, x: Term) -> Expr:
-    """An Einstein sum can read its operand's axes in any order."""
+    """An Einstein sum can read its operand's axes in any order, so it needs no transpose before it."""
     (terms, result), axes = subscripts(root.attrs["equation"]), moved.attrs["axes"]
     operands = list(root.operands)
     for at in [at for at, y in enumerate(operands) if y.same(moved)]:
@@ -80,7 +80,7 @@ def transpose_into_einsum(root: Term, moved: Term, x: Term) -> Expr:
     ],
 )
 def transpose_of_einsum(root: Term, total: Term) -> Expr:
-    """It can give its result's axes in any order, too."""
+    """An Einstein sum can give its result's axes in any order, so it needs no transpose after it."""
     terms, result = subscripts(total.attrs["equation"])
     return ops.einsum(
         total.operands, f"{','.join(terms)}->{''.join(result[axis] for axis in root.attrs['axes'])}"

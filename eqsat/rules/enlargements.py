@@ -140,7 +140,7 @@ def _gated(x: Expr) -> Expr:
     ],
 )
 def enlarge_late(root: Term, wide: Term, x: Term) -> Expr:
-    """Work on copies of an element is done once, and its result is copied."""
+    """An operator on copies of an element can run once, before the copies are made."""
     require(not sums_floats(root), "the order of a sum may change")
     return _late(root, wide, x)
 

@@ -77,5 +77,5 @@ def fuse_attention(root: Term, weights: Term, scores: Term, v: Term) -> Expr:
 
 @rule(_ATTENTION, exact=False, examples=_EXAMPLES)
 def fuse_multi_head_attention(root: Term, weights: Term, scores: Term, v: Term) -> Expr:
-    """They are also ONNX Runtime's own MultiHeadAttention, which needs `contrib_ops`."""
+    """Two products with a softmax between them are ONNX Runtime's MultiHeadAttention, under `contrib_ops`."""
     return _fused(root, weights, scores, v, standard=False)

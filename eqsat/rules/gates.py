@@ -71,7 +71,7 @@ def recognize_hard_sigmoid(root: Term, x: Term, slope: Term, shift: Term) -> Exp
     ],
 )
 def scale_after_gate(root: Term, x: Term, gate: Term, scale: Term) -> Expr:
-    """A gate that multiplies its own operand is one activation, once their scale is out of the way."""
+    """A scale can come after the product of a gate and its operand, which is then one activation."""
     require_regroupable(root)
     require(_number(scale) != 0, "the scale is 0")
     require_modest_factors(as_float64(scale))

@@ -162,7 +162,7 @@ def resize_as_products(root: Term, x: Term) -> Expr:
     examples=[example(lambda x: ops.interpolate(x, (32, 3), method="linear"), Bounded(1, 2, 9, 2))],
 )
 def resize_in_bands(root: Term, x: Term) -> Expr:
-    """A tall image can go in bands, each of which reads only a few rows."""
+    """A tall image can be resized in bands, each of which reads only a few rows."""
     down, across = _resize_matrices(root, x)
     after = len(down)
     options = (_bands(down, height) for height in range(_LEAST_BAND, after // 2 + 1) if after % height == 0)

@@ -43,7 +43,7 @@ def _inner_join(x: Term, axis: int) -> Term | None:
     examples=[example(lambda x, y: ops.concatenate([x, ops.concatenate([y, x], 1)], 1), (2, 3), (2, 1))],
 )
 def flatten_concatenate(root: Term) -> Expr:
-    """Concatenations along one axis are one. An inner one that has other readers stays a part."""
+    """Nested concatenations along one axis are one, except for an inner one that has other readers."""
     axis, parts, pending = root.attrs["axis"], list[Expr](), list(root.operands[::-1])
     opened = {root.eclass}
     while pending:

@@ -22,7 +22,7 @@ def _change(node: Term) -> Transform:
 
 @rule("transform(x)", exact=True)
 def canonical_transform(root: Term, x: Term) -> Expr:
-    """Axis letters are not identities: transforms that move elements alike are one, and may be nothing."""
+    """Layout transforms that move elements alike are the same, whatever letters name their axes."""
     return transformed(x, _change(root))
 
 
@@ -193,5 +193,5 @@ def sink_transform_through_squeeze(root: Term, moved: Term, x: Term) -> Expr:
 
 @rule("prelu(x := layout_transform(), alpha)", exact=True)
 def prelu_as_select(root: Term, x: Term, alpha: Term) -> Expr:
-    """Spelled out, a prelu can work on blocked channels."""
+    """A prelu can be spelled out as a select, which can work on blocked channels."""
     return ops.where(x > 0, x, x * on_axis(alpha, root.attrs["axis"], x.rank))

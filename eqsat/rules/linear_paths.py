@@ -327,7 +327,7 @@ _X = Bounded(2, 4, 7, 6)
     ],
 )  # fmt: skip
 def merge_linear_paths(root: Term) -> Expr:
-    """Convolutions, average pools, scales and shortcuts from one value are one convolution, in a row or summed."""
+    """Chains and sums of convolutions, average pools, scales and shortcuts of one value are one convolution."""
     x, merged = best_merger(root)
     require_finite(x)
     return merged.on(x)

@@ -98,7 +98,7 @@ def _causal(x: Expr) -> Expr:
     ],
 )
 def drop_nan_guard(root: Term, weights: Term, scores: Term) -> Expr:
-    """A softmax gives no NaN if its scores are finite, but for a mask's -inf that leaves an element of each row."""
+    """A softmax needs no guard against NaN if its scores are finite and its mask leaves part of each row."""
     require(not scores.range.nan and scores.range.high < math.inf, NOT_FINITE)
     least = least_maximum(scores, weights.attrs["axis"] - scores.rank)
     require(least > -math.inf, "a whole row may be masked")

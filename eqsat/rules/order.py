@@ -63,7 +63,7 @@ def _on(node: Term, order: Order, selected: Expr, dropped: tuple[int, ...] = ())
     ],
 )
 def select_before_rising(root: Term, node: Term) -> Expr:
-    """A function that never falls, or never rises, keeps the order of its operands, so the selection can come first."""
+    """A minimum or a maximum can be taken before a function that never falls, or never rises."""
     axes = selected_axes(root)
     order, x = _order(node, axes)
     require(order.along is None, "a result depends on the elements that are not selected")
@@ -94,7 +94,7 @@ def _ranked(node: Term, axes: tuple[int, ...]) -> tuple[Order, Term]:
     ],
 )
 def rank_before_rising(root: Term, node: Term) -> Expr:
-    """The greatest element lies where it lay before a function that always rises."""
+    """A function that always rises does not change which element is the greatest."""
     order, x = _ranked(node, root.attrs["axis"])
     return (_OPPOSITES[root.op] if order.falls else root.op)(x, **root.attrs)
 
@@ -109,7 +109,7 @@ def rank_before_rising(root: Term, node: Term) -> Expr:
     ],
 )
 def top_k_before_rising(root: Term, top: Term, node: Term) -> Expr:
-    """A function that keeps order does not change which few are greatest, so only they need go through it."""
+    """The greatest few elements can be chosen before a function that keeps their order."""
     order, x = _ranked(node, (top.attrs["axis"],))
     found = top.rebuilt(x, largest=top.attrs["largest"] != order.falls)
     if root.attrs["index"]:

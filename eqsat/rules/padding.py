@@ -58,7 +58,7 @@ def pad_into_average_pool(root: Term, padded: Term, x: Term) -> Expr:
 
 @rule("(max_pool1d | max_pool2d | max_pool3d)(padded := pad(x, const()))", exact=True)
 def lowest_pad_into_max_pool(root: Term, padded: Term, x: Term) -> Expr:
-    """A max-pool pads with its dtype's lowest value, so only a pad with that value can go."""
+    """A max-pool can do the padding itself, if the pad's value is the dtype's lowest."""
     require(not root.attrs["ceil_mode"], "runtimes disagree on the last window under ceil_mode")
     return root.rebuilt(x, padding=_joint_padding(root, padded, lowest(root.dtype)))
 
@@ -73,7 +73,7 @@ def _twice(mode: str, outer: tuple[int, int]) -> Example:
     examples=[_twice("constant", (1, 0)), _twice("edge", (2, 1)), _twice("reflect", (0, 0))],
 )
 def merge_pads(root: Term, inner: Term, x: Term) -> Expr:
-    """Two pads of one kind are one."""
+    """Two pads of the same kind in a row are one pad."""
     mode, pairs = (
         root.attrs["pad_mode"],
         list(zip(inner.attrs["pad_width"], root.attrs["pad_width"], strict=True)),

@@ -167,7 +167,7 @@ def regroup_contraction(root: Term) -> list[Choice]:
     examples=[example(lambda a, b, c: ops.gemm([a, b, c], 0.5, 3, True), (3, 2), (3, 4), (4,))],
 )
 def gemm_as_product(root: Term, a: Term, b: Term) -> Expr:
-    """A scaled product is a product and its scales."""
+    """A Gemm is a matrix product, with its scales as separate operators."""
     attrs = root.attrs
     require_regroupable(root)
     require_modest_factors(np.array([attrs["alpha"], attrs["beta"]]))

@@ -60,7 +60,7 @@ def _require_strictly_rising(conversion: Term) -> None:
 
 @rule("arg_reduce(conversion := dequantize(x))", exact=True)
 def index_without_dequantize(root: Term, conversion: Term, x: Term) -> Expr:
-    """One positive scale does not change which element is the greatest."""
+    """Dequantizing with one positive scale does not change which element is the greatest."""
     _require_strictly_rising(conversion)
     return root.rebuilt(x)
 

@@ -69,7 +69,7 @@ def pads_nothing(pad: Term) -> bool:
 
 @equation("pad(x)", when=[pads_nothing("root")], exact=True)
 def drop_empty_pad(x: Term) -> Expr:
-    """Padding by nothing does nothing."""
+    """A pad that adds no elements does nothing."""
     return x
 
 
@@ -184,7 +184,7 @@ def _before_reshape(root: Term, view: Term, x: Term) -> Expr:
 
 @rule("laned(..., view := reshapes(x))", exact=True)
 def compute_before_reshape(root: Term, view: Term, x: Term) -> Expr:
-    """An operator commutes with a reshape of its lanes, and so can join the kernel before it."""
+    """An operator can run before a reshape of axes that it treats apart, and so join the kernel before it."""
     require(not sums_floats(root), "the order of a sum may change")
     return _before_reshape(root, view, x)
 
@@ -252,7 +252,7 @@ def reshape_before_transpose(root: Term, moved: Term, x: Term) -> Expr:
     examples=[example(lambda x, w, b: ops.matmul(x, w) + b, (2, 3, 4), Weights(4, 5), Weights(5))],
 )
 def flatten_rows(root: Term, product: Term, x: Term, w: Term, bias: Term) -> Expr:
-    """A product of two matrices takes its bias in the same kernel."""
+    """A batch times a matrix can be one product of two matrices, which adds its bias in the same kernel."""
     require(x.rank > 2 == w.rank and not product.attrs.get("transpose_a"), "it is no batch times one matrix")
     require(bias.rank == 1 and product.shape == root.shape, "the bias is no vector")
     rows = shaped(x, (dims.product(x.shape[:-1]), x.shape[-1]), root)

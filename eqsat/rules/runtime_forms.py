@@ -49,7 +49,7 @@ _IMAGE = ((1, 2, 3, 4), Weights(3, 2, 1, 1))
     ],
 )
 def affine_as_depthwise(root: Term, x: Term, scale: Term, shift: Term) -> Expr:
-    """A scale and a shift that no convolution can absorb are a depthwise one, which keeps its neighbours' layout."""
+    """A scale and a shift can be one depthwise convolution, which keeps its neighbours' layout."""
     _require_per_channel(root, scale, shift)
     return _depthwise(root, x, scale.array()) + shift
 
@@ -74,7 +74,7 @@ def scale_or_shift_as_depthwise(root: Term, x: Term, c: Term) -> Expr:
     examples=[example(lambda x, w, y: ops.leaky_relu(ops.conv2d(x, w) + y), *_IMAGE, (1, 3, 3, 4))],
 )
 def activation_in_depthwise(root: Term, x: Term) -> Expr:
-    """An activation that keeps a convolution's layout only inside its kernel can follow one that copies."""
+    """An activation can fuse into a depthwise convolution that only copies, and so keep its layout."""
     return root.rebuilt(_depthwise(root, x, 1))
 
 
@@ -101,7 +101,7 @@ def sum_as_product(root: Term, x: Term) -> Expr:
 
 @rule("add(a, b)", exact=True, examples=[example(lambda a, b: a + b, (2, 3, 4), (2, 3, 4))])
 def sum_at_higher_rank(root: Term, a: Term, b: Term) -> Expr:
-    """A sum with one more axis is not fused into the layer norm after it, by a kernel slower than the two."""
+    """An extra axis keeps a sum from being fused with the layer norm after it, which would be slower."""
     require(a.shape == root.shape, "the first operand is broadcast")
     return ops.squeeze(ops.expand_dims(a, 0) + b, 0)
 
@@ -112,7 +112,7 @@ def sum_at_higher_rank(root: Term, a: Term, b: Term) -> Expr:
     examples=[example(lambda x, form=form: spelled_gelu(x, form, 3), (4, 50)) for form in ("none", "tanh")],
 )
 def gelu_as_fused(root: Term, factor: Term, gate: Term, curve: Term, argument: Term) -> Expr:
-    """Where the opset has no Gelu, one kernel is made of it only in this grouping."""
+    """Where the opset has no Gelu, its parts can be grouped so that the runtime fuses them."""
     x, form, scale = gelu_in(root, factor, gate, curve, argument)
     if form == "none":
         gelu = x * 0.5 * (ops.erf(x / math.sqrt(2)) + 1)
@@ -123,7 +123,7 @@ def gelu_as_fused(root: Term, factor: Term, gate: Term, curve: Term, argument: T
 
 @rule("multiply(x, x)", exact=False, examples=[example(lambda x: x * x, (3, 4))])
 def square_as_power(root: Term, x: Term) -> Expr:
-    """A norm is fused only if its square is spelled as a power."""
+    """A norm's square can be spelled as a power, which the runtime needs in order to fuse the norm."""
     require(dtypes.is_float(root.dtype), "a power of integers is computed in floats")
     return ops.power(x, constant(np.asarray(2), root.dtype))
 

@@ -35,7 +35,7 @@ def _scaled_outputs(root: Term, linear: Term, scale: Term) -> Expr:
 
 @rule(f"multiply(linear := {LINEAR}(x, const()), scale := const())", exact=False)
 def fold_scale_after_weights(root: Term, linear: Term, scale: Term) -> Expr:
-    """A scale of each output channel is a scale of its weights."""
+    """A scale of each output channel of a convolution or a product can fold into its weights."""
     return _scaled_outputs(root, linear, scale)
 
 
@@ -49,7 +49,7 @@ def fold_scale_after_bias(root: Term, linear: Term, bias: Term, scale: Term) -> 
 
 @rule(f"{LINEAR}(scaled := multiply(x, scale := const()), const())", exact=False)
 def fold_scale_before_weights(root: Term, scaled: Term, x: Term, scale: Term) -> Expr:
-    """A scale of each input channel is a scale of its weights."""
+    """A scale of each input channel of a convolution or a product can fold into its weights."""
     _require_no_broadcast(x, scaled)
     weights = Linear.of(root)
     return weights.scaled(x, inputs=weights.inputs.vector(scale))
@@ -61,7 +61,7 @@ def sees_no_padding(node: Term) -> bool:
 
 @rule(f"{LINEAR}(shifted := add(x, shift := const()), w := const())", exact=False)
 def fold_shift_before_weights(root: Term, shifted: Term, x: Term, shift: Term, w: Term) -> Expr:
-    """A shift of each input channel is a bias, unless zero padding keeps it from some of the window."""
+    """A shift of each input channel becomes a bias, unless part of the window reads zero padding."""
     _require_no_broadcast(x, shifted)
     require(sees_no_padding(root), "padding is not shifted")
     linear = Linear.of(root)

@@ -229,14 +229,14 @@ _SUMS = [
 
 @rule(f"{SELECTION}(node := laned())", exact=True, examples=_EXAMPLES)
 def select_early(root: Term, node: Term) -> Expr:
-    """A part of a result is computed from the parts of the operands that it depends on."""
+    """If only part of a result is read, it is computed from the parts of the operands that it needs."""
     require(not sums_floats(node), "the order of a sum may change")
     return _through(root, node)
 
 
 @rule(f"{SELECTION}(node := (accumulates | resamples | foreign)())", exact=False, examples=_SUMS)
 def select_before_sum(root: Term, node: Term) -> Expr:
-    """A part of a product, a convolution, a norm or another sum of floats needs only parts of its operands."""
+    """If only part of a product, a convolution, a norm or a sum is read, only that part is computed."""
     require(sums_floats(node), "the exact rule covers it")
     return _through(root, node)
 

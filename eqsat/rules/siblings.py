@@ -53,7 +53,7 @@ def _output_axes(node: Term) -> tuple[int, int]:
     ],
 )  # fmt: skip
 def merge_siblings(root: Term, x: Term, w: Term) -> Expr:
-    """Siblings are slices of one wider operator, which reads their data once."""
+    """Convolutions or products of the same data are slices of one wider operator, which reads it once."""
     weight_axis, axis = _output_axes(root)
 
     def signature(node: Term) -> object:

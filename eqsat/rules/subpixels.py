@@ -110,7 +110,7 @@ def _outputs_first(kernel: Array, groups: int) -> Array:
     ],
 )
 def transposed_conv_by_phases(root: Term, x: Term) -> Expr:
-    """Each phase of a transposed convolution is a plain one, with the taps that land on it."""
+    """A transposed convolution is several plain ones, whose results are interleaved."""
     kernel, groups, (factor, across) = kernel_of(root), root.attrs["groups"], root.attrs["strides"]
     require(_has_positions(x), "the image may be empty")
     inputs, outputs, *window = kernel.shape
@@ -156,7 +156,7 @@ def repetitions(resize: Term) -> int:
     ],
 )  # fmt: skip
 def convolve_before_repeating(root: Term, resize: Term, x: Term) -> Expr:
-    """After a resize that repeats pixels, several taps read the same one, so each phase has a smaller window."""
+    """A convolution of repeated pixels is several smaller ones before the resize, interleaved."""
     kernel, factor = kernel_of(root), repetitions(resize)
     require(root.attrs["strides"] == (1, 1), "the convolution has strides")
     fails_on_empty = all(window.reach >= window.before + window.after for window in windows_of(root))
@@ -194,7 +194,7 @@ def _phases_of(shuffle: Term) -> Sequence[Expr]:
     ],
 )
 def compute_before_interleaving(root: Term, shuffle: Term) -> Expr:
-    """An activation, a scale or a shift can be done on each phase, in the kernel that makes it."""
+    """An activation, a scale or a shift can be done on each part of an image before they are interleaved."""
     others = [x for x in root.operands if not x.same(shuffle)]
     alike = all(x.is_constant and is_per_channel(x, 4) for x in others) and root.shape == shuffle.shape
     require(alike, "an operand varies within a channel")
@@ -212,6 +212,6 @@ def compute_before_interleaving(root: Term, shuffle: Term) -> Expr:
     ],
 )
 def pointwise_conv_before_interleaving(root: Term, shuffle: Term, w: Term) -> Expr:
-    """A 1x1 convolution can be done on each phase before they are interleaved."""
+    """A 1x1 convolution can be done on each part of an image before the parts are interleaved."""
     require_pointwise(root)
     return _interleaved([root.rebuilt(each, w) for each in _phases_of(shuffle)], shuffle.attrs["block_size"])

@@ -157,6 +157,6 @@ def tabulate(root: Term) -> Expr:
     ],
 )
 def extend_table(root: Term, table: Term) -> Expr:
-    """Elementwise work on what a table gives can be done on the table."""
+    """Elementwise work on the result of a look-up can be done on the table instead."""
     require(dims.fixed(table.shape[0]) <= MAX_ROWS, "the table is long")
     return _looked_up(root)

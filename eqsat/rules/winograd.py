@@ -59,7 +59,7 @@ def _transformed_data(x: Term, point: int, top: int, growth: int, dilation: int)
     ],
 )
 def winograd_rows(root: Term, x: Term, w: Term) -> Expr:
-    """A window three rows high takes half the multiplications on tiles of four rows, in a transformed basis."""
+    """In Winograd's form, a convolution with a window three rows high takes half the multiplications."""
     require_regroupable(root)
     require(has_channels_first(root) and x.dtype == w.dtype == root.dtype, "the channels are not first")
     require(0 not in (*x.shape, *root.shape) and isinstance(x.shape[1], int), "an axis is empty")
