@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from operator import sub
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from lowering.ir.dims import Shape
 from lowering.ir.dtypes import Array, Number
 from lowering.ir.expr import CONST, Expr
 from lowering.ir.operator import Trait
+from lowering.ir.types import TensorType
 from lowering.ops.common import layout_of
 from lowering.ops.pooling import windows_reach_data
 from lowering.ops.reshapes import reshaped, transform_of
@@ -67,6 +69,20 @@ def is_unit(shape: Shape) -> bool:
 
 def has_elements(x: Expr) -> bool:
     return 0 not in x.shape
+
+
+def has_positions(x: Term) -> bool:
+    """Whether an image is known not to be empty. A convolution gives no empty one: it fails instead."""
+    images, seen = [x], {x.eclass}
+    for image in images:
+        if (dims.is_static(image.shape[2:]) and 0 not in image.shape[2:]) or image.producers(ops.conv2d):
+            return True
+        for y in (y for node in image.producers() for y in node.operands):
+            fresh = isinstance(y.type, TensorType) and y.rank == 4 and y.eclass not in seen
+            if fresh and all(map(dims.never_negative, map(sub, image.shape[2:], y.shape[2:]))):
+                seen.add(y.eclass)
+                images.append(y)
+    return False
 
 
 def data_of(node: Term) -> tuple[Term, ...]:

@@ -45,7 +45,7 @@ def select_before_valley(root: Term, node: Term, x: Term) -> Expr:
         return _at_both_ends(root, x, node.rebuilt)
     other = next(y for y in node.operands if not y.same(x))
     gate = next(g for g in other.producers(ops.sigmoid, ops.hard_sigmoid) if g.operands[0].same(x))
-    require(gate.attrs.get("alpha", 1) > 0, "the gate does not rise")
+    require(0 < gate.attrs.get("alpha", 1) < math.inf, "the gate does not rise")
     return _at_both_ends(root, x, lambda y: y * gate.rebuilt(y))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from eqsat.rules.arithmetic import require_regroupable
 from eqsat.rules.examples import Weights, example
 from eqsat.rules.gelu import GELU_PATTERNS, gelu_in, spelled_gelu
-from eqsat.rules.guards import constant, full_rank
+from eqsat.rules.guards import constant, full_rank, has_positions
 from eqsat.rules.language import require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
@@ -23,6 +23,7 @@ def _depthwise(root: Term, x: Term, scale: Array | int) -> Expr:
     require(x.rank == 4 and x.shape == root.shape and root.dtype == "float32", "the data is no float32 image")
     channels = x.shape[1]
     require(isinstance(channels, int) and channels, "the channels are not fixed")
+    require(has_positions(x), "the image may be empty")
     weights = np.broadcast_to(np.reshape(scale, (-1, 1, 1, 1)), (dims.fixed(channels), 1, 1, 1))
     return ops.conv2d(x, constant(weights, root.dtype), groups=channels)
 

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import product
-from operator import sub
 
 import numpy as np
 
 from eqsat.rules.conv_parts import Recipe, has_channels_first, is_per_channel, kernel_of, require_pointwise
 from eqsat.rules.examples import Bounded, Weights, example
-from eqsat.rules.guards import require_finite
+from eqsat.rules.guards import has_positions, require_finite
 from eqsat.rules.language import require, rule
 from eqsat.rules.linear_paths import Filter, Window, windows_of
 from lowering import ops
@@ -22,7 +21,6 @@ from lowering.ir import dims
 from lowering.ir.dims import Dim
 from lowering.ir.dtypes import Array
 from lowering.ir.expr import Expr, var
-from lowering.ir.types import TensorType
 from lowering.ops.resizing import copies_elements, taps_of
 
 _LARGEST_FACTOR = 4
@@ -58,20 +56,6 @@ def _phase(x: Term, kernel: Recipe, groups: int, axes: Sequence[Offsets], extent
 
 def _interleaved(phases: Sequence[Expr], factor: int) -> Expr:
     return ops.depth_to_space(ops.concatenate(phases, 1), factor)
-
-
-def _has_positions(x: Term) -> bool:
-    """Whether an image is known not to be empty. A convolution gives no empty one: it fails instead."""
-    images, seen = [x], {x.eclass}
-    for image in images:
-        if (dims.is_static(image.shape[2:]) and 0 not in image.shape[2:]) or image.producers(ops.conv2d):
-            return True
-        for y in (y for node in image.producers() for y in node.operands):
-            fresh = isinstance(y.type, TensorType) and y.rank == 4 and y.eclass not in seen
-            if fresh and all(map(dims.never_negative, map(sub, image.shape[2:], y.shape[2:]))):
-                seen.add(y.eclass)
-                images.append(y)
-    return False
 
 
 def _by_phases(
@@ -112,7 +96,7 @@ def _outputs_first(kernel: Array, groups: int) -> Array:
 def transposed_conv_by_phases(root: Term, x: Term) -> Expr:
     """A transposed convolution is several plain ones, whose results are interleaved."""
     kernel, groups, (factor, across) = kernel_of(root), root.attrs["groups"], root.attrs["strides"]
-    require(_has_positions(x), "the image may be empty")
+    require(has_positions(x), "the image may be empty")
     inputs, outputs, *window = kernel.shape
     kernel = kernel.then(_outputs_first, (groups * outputs, inputs // groups, *window), groups)
 
@@ -160,7 +144,7 @@ def convolve_before_repeating(root: Term, resize: Term, x: Term) -> Expr:
     kernel, factor = kernel_of(root), repetitions(resize)
     require(root.attrs["strides"] == (1, 1), "the convolution has strides")
     fails_on_empty = all(window.reach >= window.before + window.after for window in windows_of(root))
-    require(fails_on_empty or _has_positions(x), "the image may be empty")
+    require(fails_on_empty or has_positions(x), "the image may be empty")
     require_finite(x)
     return _by_phases(
         root,

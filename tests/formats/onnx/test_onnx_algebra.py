@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 from onnx_helpers import op_types, parsed, run
 
 import eqsat
+from lowering.formats.onnx.runtime import kernel_types
 
 TEXT = Path(__file__).with_name("algebra.cases").read_text()
 CASES = {name: rest for name, *rest in re.findall(r"=== ([\w ]*)(: finite)?\n(.*)\n(.*)", TEXT)}
@@ -79,6 +80,8 @@ ATTENTION = """a=Reshape(q,{0,0,-1,16}) qh=Transpose<perm=[0,2,1,3]>(a) c=Reshap
     ],
 )
 def test_attention_is_one_kernel_only_where_that_is_allowed(opset, body, options, kernel):
+    if opset > 22 and not kernel_types("Attention", opset):
+        pytest.skip("this ONNX Runtime has no Attention")
     model = model_of(SEQUENCES, body, opset)
     written = op_types(optimized_alike(model, assume_finite=True, **options).to_onnx())
     assert [name for name in written if "Attention" in name] == [kernel] * bool(kernel)
