@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnx.parser
+import onnxruntime
 from onnx import numpy_helper
 
 import eqsat
@@ -10,6 +11,9 @@ from eqsat.check import compare_programs
 from lowering.formats.onnx import OnnxOptions, read_onnx, to_model
 from lowering.formats.onnx.graphs import all_nodes
 from lowering.formats.onnx.runtime import Session
+
+# Than the version that the prices describe. Older ones fuse less, and some of their kernels have faults.
+IS_OLDER_RUNTIME = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32)
 
 
 def parsed(graph, opset=17, *, ir=8, imports="", **weights):

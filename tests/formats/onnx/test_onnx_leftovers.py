@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx import helper
-from onnx_helpers import op_types, parsed
+from onnx_helpers import IS_OLDER_RUNTIME, op_types, parsed
 
 import eqsat
 from lowering.formats.onnx.runtime import Session
@@ -31,7 +31,9 @@ def model_of(text):
 
 def feeds(model):
     rng = np.random.default_rng(0)
-    for sizes in SIZES:
+    # Older kernels crash on an empty Einsum, and keep the axes of an empty reduction.
+    is_fragile = IS_OLDER_RUNTIME and {"Einsum", "ReduceL2"} & set(op_types(model))
+    for sizes in filter(all, SIZES) if is_fragile else SIZES:
         named, feed = {"N": sizes[0] + 1}, {}
         for value in model.graph.input:
             tensor = value.type.tensor_type

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx_helpers import parsed, run
+from onnx_helpers import IS_OLDER_RUNTIME, parsed, run
 
 from lowering import ops
 from lowering.evaluate import evaluate
@@ -31,6 +31,8 @@ def assert_read_as(record, model, **shapes):
 
 @pytest.mark.parametrize(("mode", "method"), list(itertools.product(MODES, METHODS)))
 def test_a_resize_reads_the_elements_that_the_runtime_reads(mode, method):
+    if IS_OLDER_RUNTIME and mode == "tf_half_pixel_for_nn" and "prefer_ceil" in method:
+        pytest.skip("older runtimes shift the axes that this mode does not resize")
     node = f'y = Resize<coordinate_transformation_mode="{mode}",{method}>'
     for size, scale in (("1,2,20,1", "1,1,2,3"), ("1,2,9,14", "1,1,0.6,1.7"), ("1,2,6,5", "1,1,1,1.0625")):
         for constant, operands in (
@@ -62,5 +64,7 @@ LIKE = 'a=Shape<end=2>(x) b=Shape<start=2>(z) s=Concat<axis=0>(a,b) y=Resize<mod
     ],
 )
 def test_an_image_of_symbolic_size_is_enlarged_by_a_record(record, opset, constants, body):
+    if IS_OLDER_RUNTIME and "axes=[-1" in body:
+        pytest.skip("older runtimes crash on a negative axis")
     text = f"(float[n,8,h,w] x, float[n,3,i,j] z) => (float[?,?,?,?] y) <{constants}> {{{body}}}"
     assert_read_as(record, parsed(text, opset, k4=(8, 2, 4, 4)), x=(2, 8, 4, 6), z=(2, 3, 7, 9))

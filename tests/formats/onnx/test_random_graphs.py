@@ -9,6 +9,7 @@ import re
 import numpy as np
 import onnx.printer
 from isolated import outcomes
+from onnx_helpers import IS_OLDER_RUNTIME
 from random_graphs import random_model
 
 import eqsat
@@ -25,6 +26,8 @@ def runnable(seed):
     """A model that the runtime loads, with the inputs on which it runs and their results."""
     for attempt in itertools.count():
         model, feeds, options = random_model(seed + attempt * 10**7)
+        if IS_OLDER_RUNTIME and '"reflect"' in onnx.printer.to_text(model):
+            continue  # they read beyond an axis that is shorter than its padding
         runs = [run for run in zip(feeds, outcomes(model, feeds), strict=True) if not isinstance(run[1], str)]
         if runs:
             return model, runs, options

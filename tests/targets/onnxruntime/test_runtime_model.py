@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import onnx
 import pytest
-from onnx_helpers import op_types, parsed
+from onnx_helpers import IS_OLDER_RUNTIME, op_types, parsed
 from runtime_graphs import (
     GRAPHS,
     IMAGE,
@@ -43,6 +43,8 @@ def block():
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_predicted_kernels_are_those_that_onnx_runtime_saves(name, block):
+    if IS_OLDER_RUNTIME and name in ("blocked batch norm", "skip connection", "quantized weights"):
+        pytest.skip("older runtimes lack this fusion")
     program = read_onnx(model_of(*GRAPHS[name]))
     snapshot = snapshot_of_function(program.function(), Viewpoint())
     predicted = Prediction(Rates.of(None, block=block)).kernels(snapshot)
