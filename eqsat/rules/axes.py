@@ -66,7 +66,7 @@ def groups(a: Shape, b: Shape) -> list[tuple[range, range]]:
         k, m = i + (a[i : i + 1] == (1,)), j + (b[j : j + 1] == (1,))
         if (k, m) == (i, j):
             k, m = i + 1, j + 1
-            while (left := dims.product(a[i:k])) != (right := dims.product(b[j:m])):
+            while m <= len(b) and (left := dims.product(a[i:k])) != (right := dims.product(b[j:m])):
                 fixed = isinstance(left, int) and isinstance(right, int)
                 shorter = (
                     dims.fixed(left) < dims.fixed(right)
@@ -74,7 +74,6 @@ def groups(a: Shape, b: Shape) -> list[tuple[range, range]]:
                     else dims.exact_quotient(left, right) is None
                 )
                 k, m = (k + 1, m) if k < len(a) and (shorter or m >= len(b)) else (k, m + 1)
-                require(m <= len(b), "the shapes are not known to hold the same elements")
             require(k <= len(a) and m <= len(b), "the shapes are not known to hold the same elements")
         found.append((range(i, k), range(j, m)))
         i, j = k, m
