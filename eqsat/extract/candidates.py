@@ -38,6 +38,7 @@ class Pool:
         self.components = [_by_readiness(c) for c in components([snapshot.root], operands_of)]
         self.component_of = {value: i for i, members in enumerate(self.components) for value in members}
         self.unavoidable = unavoidable(self.components, self.component_of)
+        self.entry_of = {node: i for i, nodes in enumerate(self.unavoidable) for node in nodes}
         self.uses = [
             max(1, *(value.uses or value.sharers for value in members)) for members in self.components
         ]

@@ -99,10 +99,17 @@ def solve(
 def _by_parts(pool: Pool, parts: Iterable[Sequence[Candidate]], best: Plan, deadline: Deadline) -> Plan:
     """Solves each part in turn, with the rest held fixed."""
     for part in parts:
-        problem = _Problem(pool, list(dict.fromkeys([*part, *best.values()])), None)
-        problem.hold_all_but({kernel.root for kernel in part})
-        shares = problem.run(deadline, integral=True, start=best.values())
-        if shares is not None and not _cycles(plan := problem.plan(shares), pool.root):
+        free = dict.fromkeys(kernel.root for kernel in part)
+        near = {pool.component_of[value] for value in free}
+        # A held kernel is in the problem only if a cycle could pass through it.
+        inside = [kernel for value, kernel in best.items() if pool.component_of[value] in near]
+        outside = {value: kernel for value, kernel in best.items() if pool.component_of[value] not in near}
+        problem = _Problem(pool, list(dict.fromkeys([*part, *inside])), None, outside)
+        problem.hold_all_but(free)
+        shares = problem.run(deadline, integral=True, start=inside)
+        if shares is None or set((found := problem.plan(shares)).values()) == set(inside):
+            continue
+        if not _cycles(plan := outside | found, pool.root):
             plan = {kernel.root: kernel for kernel in in_order(plan, pool.root)}
             best = plan if improves(total(plan.values()), total(best.values())) else best
     return best
@@ -140,9 +147,14 @@ def _cycles(plan: Plan, root: Value) -> list[list[Value]]:
 
 
 class _Problem:
-    """A column for each kernel (it runs), then one for each value (it is stored)."""
+    """A column for each kernel (it runs), then one for each value (it is stored). The kernels `outside` run anyway."""
 
-    def __init__(self, pool: Pool, kernels: Sequence[Candidate], needs: Needs | None) -> None:
+    def __init__(
+        self, pool: Pool, kernels: Sequence[Candidate], needs: Needs | None, outside: Plan | None = None
+    ) -> None:
+        outside = outside or {}
+        wanted = [pool.root, *(value for kernel in outside.values() for value in kernel.inputs)]
+        required = dict.fromkeys(x for x in wanted if x not in outside and (x.source is None or x is pool.root))
         self.kernels = kernels = list(filter(needs.can_run, kernels)) if needs else kernels
         self.bound = 0.0
         self.rooted: defaultdict[Value, list[int]] = defaultdict(list)
@@ -150,9 +162,9 @@ class _Problem:
         for i, kernel in enumerate(pool.deadline.checking(kernels)):
             self.rooted[kernel.root].append(i)
             for value in kernel.inputs:
-                if value.source is None:
+                if value.source is None and value not in outside:
                     reading[kernel.root, value].append(i)
-        values = dict.fromkeys([pool.root, *self.rooted, *(value for _, value in reading)])
+        values = dict.fromkeys([*required, *self.rooted, *(value for _, value in reading)])
         self.stored = {value: len(kernels) + i for i, value in enumerate(values)}
         self.unit = statistics.median([abs(kernel.cost) for kernel in kernels if kernel.cost] or [1.0])
         self.costs = np.array([kernel.cost / self.unit for kernel in kernels])
@@ -160,28 +172,28 @@ class _Problem:
         self.highs: Any = highspy.Highs()
         self.highs.setOptionValue("output_flag", False)
         count = len(kernels) + len(values)
-        self.highs.addVars(count, (np.arange(count) == self.stored[pool.root]).astype(float), np.ones(count))
+        self.highs.addVars(count, np.isin(np.arange(count), [self.stored[x] for x in required]) * 1.0, np.ones(count))
         self._rows: list[tuple[float, float, list[int], int | None]] = []
         self._rows += [(0, 0, self.rooted[value], column) for value, column in self.stored.items()]
         self._rows += [(-math.inf, 0, readers, self.stored[value]) for (_, value), readers in reading.items()]
-        for members in pool.components:
+        for members in (pool.components[i] for i in sorted({pool.component_of[x] for x in self.rooted})):
             if len(members) > 1 and all(value.source is None for value in members):
                 self.require_entry(members)
         # Most cycles are a move and its inverse. Ruling them out now saves a round of the MILP for each.
         for a, b in reading:
             if a.id < b.id and (b, a) in reading:
                 self.require_entry([a, b])
-        self._require_cover(pool.unavoidable)
+        self._require_cover(pool, outside.values())
         if needs:
             pairs = ((x, column) for value, column in self.stored.items() for x in needs.nearest(value))
             self._rows += [(0, math.inf, [self.stored[x]], column) for x, column in pairs if x in self.stored]
             self._rows += [(1, math.inf, columns, None) for columns in crossings(kernels, pool.root)]
         if np.any(self.costs < 0):
-            self._require_readers(reading, pool.root)
+            self._require_readers(reading, required)
 
-    def _require_readers(self, reading: Mapping[tuple[Value, Value], list[int]], root: Value) -> None:
+    def _require_readers(self, reading: Mapping[tuple[Value, Value], list[int]], required: Container[Value]) -> None:
         """A negative cost is earned only by a value that something reads."""
-        readers: dict[Value, list[int]] = {value: [] for value in self.stored if value is not root}
+        readers: dict[Value, list[int]] = {value: [] for value in self.stored if value not in required}
         for (_, value), columns in reading.items():
             readers.get(value, []).extend(columns)
         self._rows += [(0, math.inf, columns, self.stored[value]) for value, columns in readers.items()]
@@ -198,14 +210,16 @@ class _Problem:
         ]
         self._rows += [(0, math.inf, entering, self.stored[value]) for value in cycle if value in self.stored]
 
-    def _require_cover(self, entries: list[set[Node]]) -> None:
+    def _require_cover(self, pool: Pool, outside: Iterable[Candidate]) -> None:
         """Without these rows, shares halve at each fork, and the LP's bound is near 0."""
-        row_of = {node: row for row, nodes in enumerate(entries) for node in nodes}
-        holders: list[list[int]] = [[] for _ in entries]
+        entry_of = pool.entry_of
+        holders: defaultdict[int, list[int]] = defaultdict(list)
         for i, kernel in enumerate(self.kernels):
-            for row in {row_of[node] for node in kernel.body.values() if node in row_of}:
+            for row in {entry_of[node] for node in kernel.body.values() if node in entry_of}:
                 holders[row].append(i)
-        self._rows += [(1, math.inf, list(columns), None) for columns in dict.fromkeys(map(tuple, holders))]
+        covered = {entry_of.get(node) for kernel in outside for node in kernel.body.values()}
+        rows = dict.fromkeys(tuple(holders[row]) for row in sorted(holders) if row not in covered)
+        self._rows += [(1, math.inf, list(columns), None) for columns in rows]
 
     def _flush(self) -> None:
         """Each row is a sum of kernels, less at most one stored value."""

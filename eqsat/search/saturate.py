@@ -99,7 +99,7 @@ class _Search:
 
     def run(self, budget: Budget, progress: Callable[[str], None]) -> Saturation:
         result, graph, scheduler = self.result, self.graph, self.scheduler
-        scheduler.start(len(graph.terms))
+        scheduler.start(graph.terms)
         self._offer(*graph.advance(search=not budget.deadline.passed))
         while result.stopped == SATURATED and not budget.goal(graph) and (matches := scheduler.due()):
             before = len(graph.terms), len(graph.unions)

@@ -30,6 +30,7 @@ LEAST_FIRINGS = (
 LESS_WORK = 0.95  # of what it replaces, for one of a rule's many results to be added
 _BEST_OPTIONS = 3
 CROWDED = 6000  # terms
+_SLIGHT = 1e-4  # of the bytes that the input moves: a value whose layout cannot matter much
 BAN = 2  # iterations; like the number of firings, it doubles with each ban
 _TRIFLE = 4096  # steps or bytes, about what starting a kernel costs
 
@@ -99,6 +100,7 @@ class Scheduler:
         self._queued: defaultdict[Rule, set[Match]] = defaultdict(set)
         self._iteration = 0
         self._limit = LEAST_FIRINGS
+        self._traffic = 0.0  # of the input, in bytes
         self._bans: defaultdict[Rule, int] = defaultdict(int)
         self._banned_until: dict[Rule, int] = {}
         self._firings: defaultdict[Rule, int] = defaultdict(int)  # in this iteration
@@ -112,8 +114,9 @@ class Scheduler:
     def policy(self, rule: Rule) -> Policy:
         return self._policies.get(rule.name, _UNLISTED)
 
-    def start(self, input_nodes: int) -> None:
-        self._limit += input_nodes
+    def start(self, given: Sequence[Term]) -> None:
+        self._limit += len(given)
+        self._traffic = self._total(term for term in given if not term.is_constant).bytes
 
     def offer(self, rule: Rule, match: Match) -> None:
         self._queued[rule].add(match)
@@ -148,8 +151,14 @@ class Scheduler:
         return policy is not _UNLISTED and (policy.phase > Phase.NORMALIZE or policy.forms < math.inf)
 
     def expect_room(self, rule: Rule, matched: Sequence[Term]) -> None:
-        """Rules that move layouts about feed each other, and a crowded e-graph has no room for that."""
-        if self.policy(rule).depth < math.inf and len(matched[0].graph.terms) > CROWDED:
+        """Rules that move layouts about feed each other. As the e-graph fills, they leave first small values alone, and
+        then each other's results."""
+        count = len(matched[0].graph.terms)
+        if self.policy(rule).depth == math.inf or count <= CROWDED // 2:
+            return
+        size = max(byte_size(typical(term.type, self._sizes)) for term in matched)
+        worthwhile(size >= _SLIGHT * self._traffic, "the value is a very small part of a large program")
+        if count > CROWDED:
             makers = (self._policies.get(term.author or "", _UNLISTED) for term in matched)
             worthwhile(any(each.depth == math.inf for each in makers), "the e-graph is crowded")
 
