@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import io
 import os
@@ -96,6 +97,8 @@ def main(arguments: list[str] | None = None) -> None:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
     finally:
         exit_if_stopped()
+        if arguments is None:
+            gc.freeze()  # or the interpreter spends a tenth of a short run on collecting as it exits
 
 
 def _use_utf8() -> None:
