@@ -19,7 +19,7 @@ from eqsat.extract.needs import MAX_VALUES, Needs
 from eqsat.extract.parts import WINDOW, parts_of
 from eqsat.extract.plan import OPERATOR_TIE, Candidate, Plan, first_ready, improves, in_order, total
 from lowering.deadline import Deadline
-from lowering.egraph.snapshot import Node, Value
+from lowering.egraph.snapshot import Value
 from lowering.ir.dtypes import Array
 
 # Candidates that the MILP gets besides the LP's and the incumbent's: those of least reduced cost.
@@ -154,7 +154,9 @@ class _Problem:
     ) -> None:
         outside = outside or {}
         wanted = [pool.root, *(value for kernel in outside.values() for value in kernel.inputs)]
-        required = dict.fromkeys(x for x in wanted if x not in outside and (x.source is None or x is pool.root))
+        required = dict.fromkeys(
+            x for x in wanted if x not in outside and (x.source is None or x is pool.root)
+        )
         self.kernels = kernels = list(filter(needs.can_run, kernels)) if needs else kernels
         self.bound = 0.0
         self.rooted: defaultdict[Value, list[int]] = defaultdict(list)
@@ -172,7 +174,9 @@ class _Problem:
         self.highs: Any = highspy.Highs()
         self.highs.setOptionValue("output_flag", False)
         count = len(kernels) + len(values)
-        self.highs.addVars(count, np.isin(np.arange(count), [self.stored[x] for x in required]) * 1.0, np.ones(count))
+        self.highs.addVars(
+            count, np.isin(np.arange(count), [self.stored[x] for x in required]).astype(float), np.ones(count)
+        )
         self._rows: list[tuple[float, float, list[int], int | None]] = []
         self._rows += [(0, 0, self.rooted[value], column) for value, column in self.stored.items()]
         self._rows += [(-math.inf, 0, readers, self.stored[value]) for (_, value), readers in reading.items()]
@@ -191,7 +195,9 @@ class _Problem:
         if np.any(self.costs < 0):
             self._require_readers(reading, required)
 
-    def _require_readers(self, reading: Mapping[tuple[Value, Value], list[int]], required: Container[Value]) -> None:
+    def _require_readers(
+        self, reading: Mapping[tuple[Value, Value], list[int]], required: Container[Value]
+    ) -> None:
         """A negative cost is earned only by a value that something reads."""
         readers: dict[Value, list[int]] = {value: [] for value in self.stored if value not in required}
         for (_, value), columns in reading.items():

@@ -87,9 +87,11 @@ def _einsum(attrs: Attrs, *arrays: Array) -> Any:
 
 
 def _einsum_work(attrs: Attrs, type: TensorType, *types: TensorType) -> Work:
+    """The sizes may be guesses, which need not agree."""
     terms, result = subscripts(attrs["equation"])
-    extents = _extents(terms, [x.shape for x in types])
-    return {"multiply_add": math.prod(dims.fixed(n) for letter, n in extents.items() if letter not in result)}
+    axes = (axis for term, x in zip(terms, types, strict=True) for axis in zip(term, x.shape, strict=True))
+    summed = {letter: dims.fixed(n) for letter, n in axes if letter not in result and n != 1}
+    return {"multiply_add": math.prod(summed.values())}
 
 
 def _einsum_lanes(node: Expr) -> Lanes:

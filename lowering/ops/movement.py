@@ -186,7 +186,7 @@ def _slice_type(attrs: Draft, x: TensorType) -> TensorType:
         if isinstance(extent, int) and stride > 0:
             begin, end, _ = slice(begin, end).indices(extent)
         if shape[axis] != extent or stride != 1:
-            cuts.append((axis, begin, end, stride))
+            cuts.append((axis, *(min(max(index, -END - 1), END) for index in (begin, end, stride))))
     columns = list(zip(*sorted(cuts), strict=True)) or [()] * 4
     attrs.update(zip(("axes", "begin", "end", "strides"), columns, strict=True), slice_mode="end")
     return TensorType(tuple(shape), x.dtype)

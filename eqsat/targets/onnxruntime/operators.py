@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from lowering.egraph.snapshot import Node, Value
-from lowering.ir.types import TensorType
+from lowering.ir.types import TensorType, leaves
 
 RESIZES = ("image.interpolate", "image.interpolate_like", "Resize", "Upsample")
 _LONGEST_LIST = 64  # elements of an operand that stands for an attribute
@@ -16,6 +16,12 @@ _LONGEST_LIST = 64  # elements of an operand that stands for an attribute
 def shape_of(value: Value) -> tuple[int, ...]:
     """At the typical sizes. What is no tensor counts as a scalar."""
     return getattr(value.type, "shape", ())
+
+
+def has_shape(value: Value) -> bool:
+    """Whether it is a tensor of a known rank, or a tuple of them."""
+    type = value.type
+    return isinstance(type, TensorType) or all(isinstance(leaf, TensorType) for leaf in leaves(type))
 
 
 def dtype_of(value: Value) -> str:

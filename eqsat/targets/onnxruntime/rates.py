@@ -144,6 +144,9 @@ _COARSE = {
     "blocked_load": ("blocked_read", 0.24),
 }
 _HANDOFF = 3  # launches that it takes to wake the other threads and to wait for them
+# A large tensor that one thread works on comes from the other cores' caches, and goes back to them. This is the
+# further time for an element, in passes over it.
+_CROSSING = 4
 
 
 @dataclass(frozen=True)
@@ -165,7 +168,7 @@ class Rates:
                 total += 0 if divided else _HANDOFF * each["launch"]
                 divided = True
             else:
-                total += each[rate] * amount
+                total += (each[rate] + (rate == "far") * _CROSSING * each["stream"]) * amount
         return total
 
     @staticmethod

@@ -1,5 +1,6 @@
 """ONNX's node tests with other sizes, ranks, attributes and opsets: the reader's types against the runtime's."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cache
@@ -9,6 +10,7 @@ from isolated import outcomes
 from onnx import AttributeProto, NodeProto, defs, helper, numpy_helper, parser, printer
 
 from benchmarks.onnx_node_tests import cases
+from eqsat.targets.onnxruntime.calibration import amounts
 from lowering.formats.onnx import opsets, read_onnx, runtime
 from lowering.formats.onnx.graphs import subgraphs, without
 from lowering.ir import dims
@@ -67,8 +69,15 @@ class Trial:
     def is_malformed(self):
         """The runtime does not check an empty operand of a Concat, nor the scalars of a Range that it spells out."""
         arrays = list(self.feed.values())
-        if self.node.op_type == "Concat":
-            return len({tuple(np.delete(x.shape, self.node.attribute[0].i)) for x in arrays}) > 1
+        if self.node.op_type in ("Concat", "ConcatFromSequence"):
+            given = {attribute.name: attribute.i for attribute in self.node.attribute}
+            parts = arrays if self.node.op_type == "Concat" else arrays[0]
+            return (
+                len(
+                    {tuple(np.delete(x.shape, [] if given.get("new_axis") else given["axis"])) for x in parts}
+                )
+                > 1
+            )
         return self.node.op_type == "Range" and arrays[0].dtype == np.float16 and any(x.ndim for x in arrays)
 
 
@@ -252,7 +261,10 @@ def varied(trial, rng):
 
 
 def wrong_types(trial, results, rng):
-    """The trial is read with fixed sizes, with a symbol for each size, and with some axes and ranks unknown."""
+    """The trial is read with fixed sizes, with a symbol for each size, and with some axes and ranks unknown.
+
+    Each is priced too, at guessed sizes that need not fit together.
+    """
     spellings = (
         lambda name, axis, size: size,
         lambda name, axis, size: f"size{size}",
@@ -270,7 +282,10 @@ def wrong_types(trial, results, rng):
             name for name, x in list(trial.feed.items())[1:] if _is_parameter(x) and rng.random() < 0.8
         ]
         model, _ = trial.model(shapes, constants)
-        types = leaves(read_onnx(model).function().result.type)
+        program = read_onnx(model)
+        if not all(0 <= amount < math.inf for amount in amounts(program, 16).values()):
+            yield f"it has no price:\n{printer.to_text(model.graph)}"
+        types = leaves(program.function().result.type)
         for type, result in zip(types, results, strict=True):
             if isinstance(result, np.ndarray) and not fits(type, result, sizes):
                 yield f"{type} is {result.dtype}{list(result.shape)}, where {sizes}:\n{printer.to_text(model.graph)}"

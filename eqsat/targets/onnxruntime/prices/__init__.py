@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from eqsat.targets.onnxruntime.operators import RESIZES, name_of, shape_of
+from eqsat.targets.onnxruntime.operators import RESIZES, has_shape, name_of, shape_of
 from eqsat.targets.onnxruntime.prices import attention as attention  # which registers its prices
 from eqsat.targets.onnxruntime.prices import (
     convolutions,
@@ -63,6 +63,9 @@ def step_work(step: Step, block: int, blocked: bool) -> Terms:
 
 def _node_work(node: Node, block: int | None) -> Terms:
     name, traits = name_of(node), node.op.traits
+    moved = traffic(sum([x.bytes for x in node.operands if not x.is_fixed], node.value.bytes))
+    if not all(map(has_shape, (node.value, *node.operands))):
+        return moved
     if Trait.POOLS in traits:
         return convolutions.pool(node, block)
     if block and name in RESIZES:
@@ -71,7 +74,7 @@ def _node_work(node: Node, block: int | None) -> Terms:
         return PRICES[name](node)
     if Trait.POINTWISE in traits:
         return pointwise.pointwise(node)
-    return traffic(sum([x.bytes for x in node.operands if not x.is_fixed], node.value.bytes))
+    return moved
 
 
 def _layer_work(step: Step, anchor: Node, block: int | None) -> Terms:

@@ -121,7 +121,8 @@ def _top(node: Node) -> Terms:
     """Each element is compared with the least of those kept so far, and now and then takes its place."""
     x, result = node.operands[0], getattr(node.value.type, "fields", [node.value.type])[0]
     axis = attribute(node, "axis", -1)
-    extent, kept = max(shape_of(x)[axis], 1), max(getattr(result, "shape", shape_of(x))[axis], 1)
+    extent = max(shape_of(x)[axis], 1)
+    kept = min(max(getattr(result, "shape", shape_of(x))[axis], 1), extent)
     rows = x.elements // extent
     pieces = shares(x.bytes, rows)
     yield Term("top", x.elements, pieces)
