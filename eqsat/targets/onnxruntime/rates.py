@@ -146,7 +146,7 @@ _COARSE = {
 _HANDOFF = 3  # launches that it takes to wake the other threads and to wait for them
 # A large tensor that one thread works on comes from the other cores' caches, and goes back to them. This is the
 # further time for an element, in passes over it.
-_CROSSING = 4
+_CROSSING = 2
 
 
 @dataclass(frozen=True)
