@@ -238,6 +238,8 @@ def _is_modest(weights: Term) -> bool:
 
 
 def _is_linear(node: Term) -> bool:
+    if 0 in node.shape:
+        return False
     if node.op in CONVS:
         return is_plain_conv(node) and _is_modest(node.operands[1])
     if node.op in WINDOW_AVERAGES:

@@ -15,11 +15,15 @@ from random_graphs import random_model
 import eqsat
 
 _USUAL = 150  # the default of --programs, of which a quick run takes a sixth
+# Graphs with what a quick run seldom draws: a price of an unknown rank, no channels, guessed sizes that disagree, and
+# a slice's end beyond 64 bits.
+_RARE = (814, 923, 3093, 3411, 3929)
 
 
 def pytest_generate_tests(metafunc):
     first, count = metafunc.config.getoption("--first-seed"), metafunc.config.getoption("--programs")
-    metafunc.parametrize("seed", range(first, first + (count if count > _USUAL else count // 6)))
+    seeds = range(first, first + (count if count > _USUAL else count // 6))
+    metafunc.parametrize("seed", sorted({*seeds, *(() if first else _RARE)}))
 
 
 def runnable(seed):
