@@ -105,6 +105,7 @@ def _without_key_bias(scores: Term, axis: int, reach: int) -> Iterator[Expr]:
             (queries, keys), labels = node.operands, lanes_of(node).operands[1]
             for rest, bias in _biased(keys, set()) if axis == -1 else ():
                 if bias.shape[labels.index(node.rank - 1)] == 1:
+                    require(keys.dtype == node.dtype, "the bias is added in another dtype")
                     require_finite(queries, keys)
                     yield node.rebuilt(queries, rest)
             continue

@@ -70,6 +70,10 @@ def _after_copies(root: Term, lanes: Lanes, position: int, wide: Term, x: Term) 
     require(axes and (wide.op is ops.take or wide.rank == x.rank), "no axis is enlarged, or one is added")
     require(all(is_plain_lane(lanes, label) for label in moved), "the operator works along an enlarged axis")
     require(
+        all(own.count(label) < 2 for own in lanes.operands for label in moved),
+        "the enlarged axis is one side of a diagonal",
+    )
+    require(
         all(wide.shape[axis] == root.shape[labels[axis]] for axis in axes), "the enlarged axis may broadcast"
     )
     given: dict[int, Expr] = {}

@@ -207,7 +207,7 @@ def _scale_shape(scale: Shape, node: Term, position: int, *, for_operand: bool) 
     varying = {axis: dim for axis, dim in enumerate(full_rank(scale, source.rank)) if dim != 1}
     require(varying.keys() <= places.keys(), "the scale varies along an axis that the two do not share")
     order = [places[axis] for axis in varying]
-    require(order == sorted(order), "the scale's axes would change places")
+    require(order == sorted(set(order)), "the scale's axes would change places")
     extents = dict(zip(order, varying.values(), strict=True))
     return tuple(extents.get(axis, one) for axis, one in enumerate(shape))[min(order, default=len(shape)) :]
 

@@ -63,7 +63,7 @@ def _keeps_samples_apart(node: Term) -> bool:
     return Trait.RESHAPES in node.op.traits or bool(lanes and lanes.operands[0][:1] == (0,))
 
 
-def _traced(node: Term, batch: Dim, starts: list[Term], seen: dict[Term, _Move]) -> _Move:
+def _traced(node: Term, batch: Dim, starts: list[Term], seen: dict[Term, _Move], depth: int = 0) -> _Move:
     if node not in seen:
         shape = present(
             _sample(node, batch), "the tensor is too large, or its size is no multiple of a batch"
@@ -73,8 +73,8 @@ def _traced(node: Term, batch: Dim, starts: list[Term], seen: dict[Term, _Move])
         known = node.op is not ops.take or node.operands[1].is_constant
         apart = moves and (batch == 1 or _keeps_samples_apart(node))
         if apart and known and not node.is_constant and all(_sample(x, batch) for x in data):
-            require(len(seen) < _MOST_MOVES, "the chain is too long")
-            operands = tuple(_traced(x, batch, starts, seen) for x in data)
+            require(max(len(seen), depth) < _MOST_MOVES, "the chain is too long")
+            operands = tuple(_traced(x, batch, starts, seen, depth + 1) for x in data)
             indices = node.operands[1].eclass.constant if node.op is ops.take else None
             seen[node] = _Move(
                 node.op, node.attrs, shape, operands, None if indices is None else indices.attrs["value"]

@@ -116,6 +116,13 @@ def _through_window(window: Window, pick: Pick, extent: Dim) -> tuple[slice, Win
     )
 
 
+def _keeps_a_position(x: Expr, axis: int, pick: Pick) -> bool:
+    """Whether the pick leaves some of the axis at every size at which there is any."""
+    if isinstance(pick, slice) and pick.start == 0 < min(pick.stop, pick.step):
+        return True
+    return dims.zeros(selected(x, {axis: pick}).shape[axis]) <= dims.zeros(x.shape[axis])
+
+
 def through_lanes(node: Expr, picks: Picks) -> Expr:
     """The axes along which the selection cannot pass are selected afterwards."""
     lanes, passed = lanes_of(node), dict[int, Pick]()
@@ -128,6 +135,7 @@ def through_lanes(node: Expr, picks: Picks) -> Expr:
             if label == axis
         ]
         if axis in lanes and is_plain_lane(lanes, axis):
+            require(axis not in windows or _keeps_a_position(node, axis, pick), "the image may become empty")
             # A symbolic size may be 1 or not, so it is not known whether it broadcasts.
             if all(extent in (1, node.shape[axis]) for *_, extent in places):
                 passed[axis] = pick
