@@ -15,7 +15,6 @@ from eqsat.rules.language import Declined, present, require, rule
 from eqsat.rules.pairings import PRODUCTS
 from lowering import ops
 from lowering.egraph.terms import EClass, Term
-from lowering.ir import dims
 from lowering.ir.expr import Expr
 from lowering.ir.operator import Trait
 from lowering.ops.reshapes import reshaped
@@ -51,7 +50,6 @@ def _from(node: Term, seen: set[EClass]) -> Iterator[Biased]:
         for rest, bias in _biased(x, seen):
             with suppress(Declined):
                 shape = aligned(bias.shape, x.shape, node.shape)
-                require(dims.is_static(shape), "the bias is symbolic")
                 yield Biased(shaped(rest, node.shape, node), reshaped(bias, shape))
     elif node.op in PRODUCTS and not node.attrs.get("transpose_b", True) and _averages(node):
         for rest, bias in _biased(node.operands[1], seen):

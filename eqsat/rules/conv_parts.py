@@ -42,8 +42,7 @@ class Recipe:
 
     @staticmethod
     def of(x: Term, *shape: int) -> Recipe:
-        require(x.is_constant and x.range.finite, "the weights are not finite constants")
-        assert x.eclass.constant is not None
+        assert x.eclass.constant is not None and x.range.finite
         shape = shape or tuple(map(dims.fixed, x.shape))
         return Recipe(np.reshape, (x.eclass.constant.attrs["value"], shape), shape, x.range.magnitude)
 

@@ -13,7 +13,7 @@ from eqsat.rules.arithmetic import MODEST_FACTOR, MODEST_SHIFT, require_modest_f
 from eqsat.rules.axes import is_plain_lane, lanes_of, shaped
 from eqsat.rules.examples import Bounded, Weights, example
 from eqsat.rules.guards import constant, full_rank, require_finite
-from eqsat.rules.language import Choice, Declined, Option, present, require, rule
+from eqsat.rules.language import Choice, Declined, Option, require, rule
 from eqsat.rules.networks import is_known
 from eqsat.rules.pairings import PRODUCTS
 from eqsat.rules.selections import selected
@@ -280,9 +280,7 @@ def distribute_product(root: Term, total: Term, a: Term, b: Term, w: Term) -> Ex
     """A product of a sum is a sum of products, which pays where they fold into tables."""
     require_regroupable(root)
     require_finite(root, a, b, w)
-    depth = present(
-        -1 in (labels := lanes_of(root).operands[0]) and labels.index(-1) - total.rank, "nothing is summed"
-    )
+    depth = lanes_of(root).operands[0].index(-1) - total.rank
     require(
         all(x.rank >= -depth and x.shape[depth] == total.shape[depth] for x in (a, b)),
         "a term is broadcast along the sum",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -124,12 +125,10 @@ def _shifted_windows(x: Expr) -> Expr:
 )
 def moves_as_gather(root: Term) -> Expr:
     """Slices, joins, reshapes and transposes of one tensor are one gather of its elements."""
-    batch, starts = _batch_of(root), list[Term]()
-    move = _traced(root, batch, starts, {})
+    batch, starts, seen = _batch_of(root), list[Term](), dict[Term, _Move]()
+    move = _traced(root, batch, starts, seen)
     require(move.op is not None and len(starts) == 1, "the elements come from several tensors, or by no move")
-    count = dims.fixed(
-        present(dims.exact_quotient(dims.product(starts[0].shape), batch), "a size is symbolic")
-    )
+    count = math.prod(seen[starts[0]].shape)
     try:
         blocks, run, indices = _gather(move, count)
     except EqsatError:
