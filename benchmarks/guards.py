@@ -2,8 +2,9 @@
 
     python -m benchmarks.guards [RULE...]
 
-A guard is a rule and one of its reasons for declining. guards.toml lists those that are not about truth. The command
-fails if no check notices the removal of another, or if the removal of a listed one gives wrong values.
+A guard is a rule and one of its reasons for declining. guards.toml lists those that are not about truth, and those that
+are redundant. The command fails if no check notices the removal of another, or if the removal of a listed one gives
+wrong values.
 """
 
 from __future__ import annotations
@@ -113,9 +114,9 @@ def removals(name: str, seed: int = 0, thorough: bool = False) -> list[Removal] 
     return found
 
 
-def listed_guards() -> set[tuple[str, str]]:
-    entries = tomllib.loads(LISTED.read_text())["guard"]
-    return {(rule, entry["reason"]) for entry in entries for rule in entry["rules"]}
+def listed_guards(kinds: Sequence[str] = ("optional", "redundant")) -> set[tuple[str, str]]:
+    tables = tomllib.loads(LISTED.read_text())
+    return {(rule, entry["reason"]) for kind in kinds for entry in tables[kind] for rule in entry["rules"]}
 
 
 def _unreached(found: Sequence[Removal]) -> list[str]:
@@ -143,12 +144,15 @@ def report(found: Sequence[Removal], listed: set[tuple[str, str]]) -> bool:
     excused = [removal for removal in found if (removal.rule, removal.reason) in listed]
     missed = [removal for removal in found if removal.noticed_by == NOTHING and removal not in excused]
     needed = [removal for removal in excused if removal.noticed_by == WRONG]
-    print(f"\n{len(found)} guards, of which {len(excused)} are listed as not about truth. Without one,")
+    unnoticed = {(removal.rule, removal.reason) for removal in excused if removal.noticed_by == NOTHING}
+    redundant = unnoticed & listed_guards(["redundant"])
+    print(f"\n{len(found)} guards, of which {len(excused)} are listed. Without one,")
     for count, outcome in (
         (counts[WRONG], "the verifier finds wrong values"),
         (counts[CRASH], "the rule crashes in the verifier"),
         (counts[FILE_TEST], "only a file test fails"),
-        (counts[NOTHING] - len(missed), "nothing fails, and the guard is listed"),
+        (len(unnoticed - redundant), "nothing fails, and the guard is listed as not about truth"),
+        (len(redundant), "nothing fails, and the guard is listed as redundant"),
         (len(missed), "nothing fails, and the guard is not listed"),
     ):
         print(f"{count:5} {count / max(len(found), 1):4.0%}  {outcome}")
