@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from eqsat.cost.protocol import MAX_OPERATORS, CostModel
 from eqsat.extract.candidates import KEEP, Pool
-from eqsat.extract.local_search import improve
+from eqsat.extract.local_search import improve, reroute
 from eqsat.extract.plan import Candidate, Plan, candidate_of, improves, in_order, single, total
 from eqsat.extract.solver import solve
 from lowering.deadline import NEVER, Deadline, OutOfTime
@@ -62,11 +62,13 @@ def extract(
         if prune:
             # What is worth fusing depends on what else is stored, which a first plan tells better than a guess.
             choice = better(pool.enumerate({kernel.root for kernel in in_order(choice, snapshot.root)}))
+        reroute(pool, choice)
         if extractor == "solver" and not deadline.passed:
             progress("solving for the best cover")
             solved, bound = solve(pool, choice, deadline, full=not prune)
             if solved is not None:
                 choice = better(choice | {kernel.root: kernel for kernel in in_order(solved, snapshot.root)})
+                reroute(pool, choice)
     return Extraction(_complete(choice, snapshot.root), bound, deadline.passed)
 
 

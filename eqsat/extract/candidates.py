@@ -84,6 +84,19 @@ class Pool:
                 self._charge[value] = cost / uses, tie / uses
         return choice
 
+    def routes(self, stored: Container[Value]) -> Plan:
+        """The cheapest way to each value from these, among the candidates so far. Nothing else counts as shared."""
+        choice: Plan = {}
+        self._estimate.clear()
+        for members in self.deadline.checking(self.components):
+            for value in members * min(len(members), MAX_ROUNDS):
+                scores = (self._score(kernel, stored) for kernel in self.kernels[value].values())
+                self._estimate[value] = min(scores, default=_UNKNOWN) if value.source is None else _FREE
+            self._choose(members, choice, stored)
+            for value in members:
+                self._charge[value] = _FREE if value in stored else self._estimate[value]
+        return choice
+
     def _score(self, candidate: Candidate, stored: Container[Value]) -> Score:
         """Its cost, and its share of what it reads. Within a cycle nothing is shared, or going round would pay."""
         component_of = self.component_of

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from eqsat.extract.candidates import Pool
 from eqsat.extract.plan import Candidate, Plan, improves, in_order, total
@@ -24,6 +24,14 @@ def improve(pool: Pool, choice: Plan) -> None:
             if search.readers[value] and not pool.deadline.passed and search.switch(value)
         ]:
             break
+
+
+def reroute(pool: Pool, choice: Plan) -> None:
+    """Improves the plan by changes that replace whole chains, each of which starts where the plan forks."""
+    plan = {kernel.root: kernel for kernel in in_order(choice, pool.root)}
+    readers = Counter(value for kernel in plan.values() for value in kernel.inputs)
+    choice |= pool.routes({value for value, count in readers.items() if count > 1}) | plan
+    improve(pool, choice)
 
 
 class _Search:

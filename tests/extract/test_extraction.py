@@ -8,13 +8,14 @@ import random
 import pytest
 
 import eqsat
-from eqsat.cost.protocol import Kernel
+from eqsat.cost.protocol import CostModel, Kernel
 from eqsat.cost.roofline import Roofline
 from eqsat.cost.traffic import Traffic
 from eqsat.extract import extract, parts, solver
 from eqsat.extract.candidates import Pool
 from eqsat.extract.components import components
 from eqsat.extract.crossings import crossings
+from eqsat.extract.local_search import improve, reroute
 from eqsat.extract.plan import in_order, total
 from lowering import ops
 from lowering.deadline import NEVER
@@ -180,3 +181,36 @@ def test_parts_improve_a_plan_and_keep_it_whole(largest, monkeypatch):
         assert best_cost(seed, Traffic) <= total(found.values())[0] <= total(plan.values())[0], seed
         gain += total(plan.values())[0] - total(found.values())[0]
     assert gain > 0
+
+
+def test_rerouting_replaces_a_chain_of_which_no_one_step_pays():
+    """The result is a cut of a costly value, or two steps from a cut of it, or three steps from the input."""
+
+    class Listed(CostModel):
+        name = "listed"
+
+        def cost(self, kernel):
+            return sum(node.work["simple"] for node in kernel.nodes)
+
+    type = TensorType((1,), "float32")
+    x = Value(0, type, 1, 4, eqsat.var("x", (1,)))
+    costly, early, late, root = (Value(i, type, 1, 4, None) for i in range(1, 5))
+    edges = [
+        (costly, x, 100),
+        (root, costly, 1),
+        (late, costly, 1),
+        (early, x, 5),
+        (late, early, 5),
+        (root, late, 5),
+    ]
+    for value, operand, cost in edges:
+        expr = Expr(ops.exp, (), Attrs(), type)
+        value.nodes.append(
+            Node(expr, ops.exp, Attrs(), ops.exp.kind, value, (operand,), {"simple": cost}, False)
+        )
+    pool = Pool(Snapshot([x, costly, early, late, root], root, {}, {}), Listed())
+    choice = {value: pool.singles[value.nodes[0]] for value in (costly, early, late, root)}
+    improve(pool, choice)
+    assert total(in_order(choice, root))[0] == 101
+    reroute(pool, choice)
+    assert total(in_order(choice, root))[0] == 15

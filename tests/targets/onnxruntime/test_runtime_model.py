@@ -207,3 +207,12 @@ def test_a_bad_profile(section, cause):
 def test_the_model_is_for_onnx_alone():
     with pytest.raises(eqsat.EqsatError, match="only to ONNX"):
         eqsat.optimize(-eqsat.var("x", (3,)), cost_model="onnxruntime")
+
+
+def test_one_row_times_weights_that_outgrow_the_cache_is_cheapest_with_them_packed():
+    def cost(product):
+        return eqsat.optimize(product, cost_model="onnxruntime", max_iterations=1).report.before.cost
+
+    weights = eqsat.const(np.ones((16384, 256), np.float32))
+    row, column = eqsat.var("x", (1, 256)), eqsat.var("x", (256, 1))
+    assert cost(eqsat.ops.dense(row, weights)) < 0.7 * cost(eqsat.ops.matmul(weights, column))

@@ -16,6 +16,7 @@ from eqsat.targets.onnxruntime.prices.work import (
     parts,
     price_of,
     remoteness,
+    spillage,
     traffic,
     weights,
 )
@@ -24,6 +25,7 @@ from lowering.egraph.snapshot import Node
 _ROWS, _COLUMNS = 6, 16
 _VECTOR = 8  # floats, in the kernel for one row
 _FEWEST_ROWS = 4  # with fewer, each multiply-add waits for the one before it
+_RESTART = 200  # elements that memory could have sent while the prefetcher finds the next row
 _SLAB = 128  # columns, and rows, of the right operand that are packed at a time
 _LEAST_SHARE = 1 << 16  # multiply-adds for which a thread is woken
 _FLOATS = ("float32", "float16", "bfloat16")  # the narrow ones are computed in float32
@@ -66,15 +68,19 @@ def multiplied(product: Product, *, cached: bool = False) -> Terms:
         yield Term("vector", product.size, pieces)
         yield Term("vector_far", product.size * remoteness(4 * product.size / max(count, 1)), pieces)
         dots = (rows == 1 and flip_b) or (rows > 1 and not flip_a)
-        masked = (
-            rows == 1 and columns < _VECTOR
-        )  # then each step waits for the partial store of the one before
+        if dots:  # which reads several rows at once
+            late = min(_RESTART, depth) * spillage(4 * product.size / max(count, 1))
+            yield Term("spill", count * rows * columns * late, pieces)
+        # Then each step waits for the partial store of the one before.
+        masked = rows == 1 and columns < _VECTOR
         yield Term(
             "vector_run", count * (rows * columns if dots else depth * (_VECTOR if masked else 1)), pieces
         )
         return
     rest = rows % _ROWS
-    height, width = rows - rest + (rest and max(rest, _FEWEST_ROWS)), padded(columns, _COLUMNS)
+    # A wait for the multiply-add before is hidden behind one for memory.
+    idle = max(_FEWEST_ROWS - rest, 0) * (1 - spillage(4 * depth * columns) * (packed and rows == rest))
+    height, width = rows + (rest and idle), padded(columns, _COLUMNS)
     half = 0 < columns % _COLUMNS <= _COLUMNS // 2
     yield Term("product", count * depth * height * (width - _COLUMNS * half), pieces)
     yield Term("product_half", count * depth * parts(rows, _ROWS) * half, pieces)

@@ -54,19 +54,24 @@ def traffic(moved: float, largest: float | None = None, pieces: int = 1) -> Term
     if size > _NEAR:
         yield Term("far", elements * remoteness(size), pieces)
     if size > _FAR:
-        yield Term("spill", elements * _between(size, _FAR, _SPILLED), pieces)
+        yield Term("spill", elements * spillage(size), pieces)
 
 
 def weights(size: float, pieces: int = 1) -> Terms:
     """Of bytes that the rest of the model has pushed out of the core's own caches since they were last read."""
     yield Term("weight", size / 4, pieces)
     if size > _FAR:
-        yield Term("spill", size / 8 * _between(size, _FAR, _SPILLED), pieces)
+        yield Term("spill", size / 8 * spillage(size), pieces)
 
 
 def remoteness(size: float) -> float:
     """From 0, for a tensor of this many bytes that stays in the core's own caches, to 1."""
     return _between(size, _NEAR, _FAR) if size > _NEAR else 0.0
+
+
+def spillage(size: float) -> float:
+    """From 0, for a tensor of this many bytes that stays in the shared cache, to 1."""
+    return _between(size, _FAR, _SPILLED) if size > _FAR else 0.0
 
 
 def _between(size: float, low: float, high: float) -> float:
