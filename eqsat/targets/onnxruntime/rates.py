@@ -145,8 +145,9 @@ _COARSE = {
 }
 _HANDOFF = 3  # launches that it takes to wake the other threads and to wait for them
 # A large tensor that one thread works on comes from the other cores' caches, and goes back to them. This is the
-# further time for an element, in passes over it.
+# further time for an element, in passes over it. Each run that starts apart from the last waits as much longer.
 _CROSSING = 2
+_APART = ("slice_run", "pad_run")
 
 
 @dataclass(frozen=True)
@@ -159,16 +160,19 @@ class Rates:
         each, threads = self.each, self.threads
         if threads == 1:
             return sum([each[rate] * amount for rate, amount, _ in work], 0.0)
-        total, divided = 0.0, True
+        total, divided, crosses = 0.0, True, False
         for rate, amount, pieces in work:
             if rate == "launch":  # a kernel's terms follow its launch
-                divided = False
+                divided = crosses = False
             if pieces > 1 and amount:
                 total += each[rate] * amount * math.ceil(pieces / threads) / pieces
                 total += 0 if divided else _HANDOFF * each["launch"]
                 divided = True
+            elif rate == "far":
+                total += (each[rate] + _CROSSING * each["stream"]) * amount
+                crosses = True
             else:
-                total += (each[rate] + (rate == "far") * _CROSSING * each["stream"]) * amount
+                total += each[rate] * amount * (1 + _CROSSING * (crosses and rate in _APART))
         return total
 
     @staticmethod

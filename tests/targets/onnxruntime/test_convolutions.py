@@ -53,13 +53,6 @@ BLOCKS = {
         "weigh_before_normalizing",
         False,
     ),
-    "a large dilation": (
-        (1, 384, 20, 20),
-        "y = Conv<dilations=[12,12], pads=[12,12,12,12]>(x, u)",
-        {"u": (128, 384, 3, 3)},
-        "convolve_columns_apart",
-        False,
-    ),
     "a wide 3x3": (
         (1, 128, 16, 16),
         f"y = Conv{PADDED}(x, u)",
@@ -92,6 +85,12 @@ def test_the_faster_form_is_found(name):
 def test_a_form_that_moves_an_inf_needs_the_promise(name):
     *block, rule, _ = BLOCKS[name]
     assert rule not in optimized(*block)[0]
+
+
+def test_a_form_whose_slices_and_pads_lose_on_several_threads_is_taken_only_for_one():
+    block = (1, 256, 33, 33), "y = Conv<dilations=[18,18], pads=[18,18,18,18]>(x, u)", {"u": (128, 256, 3, 3)}
+    assert "convolve_columns_apart" in optimized(*block, threads=1)[0]
+    assert not optimized(*block)[0]
 
 
 def test_matrices_that_the_file_has_no_room_for_are_left_to_the_runtime():
