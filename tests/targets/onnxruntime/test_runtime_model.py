@@ -210,9 +210,10 @@ def test_the_model_is_for_onnx_alone():
 
 
 def test_one_row_times_weights_that_outgrow_the_cache_is_cheapest_with_them_packed():
-    def cost(product):
-        return eqsat.optimize(product, cost_model="onnxruntime", max_iterations=1).report.before.cost
+    def cost(shape, node):
+        model = parsed(
+            f"(float{shape} x) => (float[] y) {{ y = {node} }}", w=np.ones((16384, 256), np.float32)
+        )
+        return eqsat.optimize(model, max_iterations=1).report.before.cost
 
-    weights = eqsat.const(np.ones((16384, 256), np.float32))
-    row, column = eqsat.var("x", (1, 256)), eqsat.var("x", (256, 1))
-    assert cost(eqsat.ops.dense(row, weights)) < 0.7 * cost(eqsat.ops.matmul(weights, column))
+    assert cost([1, 256], "Gemm<transB=1>(x, w)") < 0.7 * cost([256, 1], "MatMul(w, x)")
