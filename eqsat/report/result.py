@@ -19,6 +19,7 @@ from eqsat.report.traces import traces
 from eqsat.search.choose import Chosen, Explored, program_with
 from eqsat.search.regions import Difference
 from eqsat.search.run import Run
+from eqsat.targets.models import ModelTarget
 from lowering.egraph.graph import SHARE
 from lowering.formats import onnx
 from lowering.ir.program import Program
@@ -54,6 +55,9 @@ def result_of(
 ) -> Result:
     program = run.program
     with run.phase("report"):
+        if isinstance(run.target, ModelTarget) and onnx.is_onnx(program):
+            predicted = (kernel for each in chosen.values() for kernel in each.kernels[0])
+            model = run.target.reporting_model(model, program, predicted)
         report = _report(model, explored, chosen, run)
         promised = {name: json.dumps(value) for name, value in report.promises.items()}
         result = onnx.with_promises(program_with(program, chosen), promised | {"target": report.target})

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from eqsat.cost.protocol import CostModel, Kernel
 from eqsat.targets.inputs import bind_inputs
 from eqsat.targets.target import Compiled, Target
 from lowering.errors import EqsatError
@@ -92,6 +93,10 @@ class ModelTarget(Target):
     def optimized(self, program: Program) -> Optimized | None:
         """What the runtime makes of the program, if it tells."""
         return None
+
+    def reporting_model(self, model: CostModel, source: Program, kernels: Iterable[Kernel]) -> CostModel:
+        """The model, corrected by what the runtime tells of the source. `kernels` are those that it predicts there."""
+        return model
 
     def node_times(
         self, load_with: Callable[[Loader], Loaded], feed: Mapping[str, Any], runs: int

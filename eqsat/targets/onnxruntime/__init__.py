@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from eqsat.cost.profile import Profile
-from eqsat.cost.protocol import CostModel
+from eqsat.cost.protocol import CostModel, Kernel
 from eqsat.targets.models import Loaded, Loader, ModelTarget, NodeTime
+from eqsat.targets.onnxruntime.fusions import SKIP_NORM
 from eqsat.targets.onnxruntime.model import OnnxRuntimeModel
 from eqsat.targets.target import Calibration
+from lowering.errors import EqsatError
 from lowering.formats.onnx import is_onnx
 from lowering.ir.program import Program
 
@@ -21,7 +24,7 @@ class OnnxRuntime(ModelTarget):
     name = backend = model_name = "onnxruntime"
     runtime = "ONNX Runtime"
     takes_contrib_ops = calibrates = True
-    slow_fusions = ("SkipLayerNormalization",)
+    slow_fusions = (SKIP_NORM,)
     rule_topics = (
         "channel_blocks",
         "conv_forms",
@@ -50,6 +53,18 @@ class OnnxRuntime(ModelTarget):
         from lowering.formats.onnx.writer import write_model
 
         return optimized(write_model(program), program.origin.options.custom_op_library)
+
+    def reporting_model(self, model: CostModel, source: Program, kernels: Iterable[Kernel]) -> CostModel:
+        """The runtime makes a skip norm only where its own inference finds the summands' shapes equal."""
+        from lowering.formats.onnx.optimized import source_kernels
+
+        if isinstance(model, OnnxRuntimeModel) and any(model.name_of(each) == SKIP_NORM for each in kernels):
+            with suppress(EqsatError):
+                if not source_kernels(source.origin.model, source.origin.options.custom_op_library)[
+                    SKIP_NORM
+                ]:
+                    return model.without(SKIP_NORM)
+        return model
 
     def node_times(
         self, load_with: Callable[[Loader], Loaded], feed: Mapping[str, Any], runs: int

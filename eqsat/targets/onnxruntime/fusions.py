@@ -20,6 +20,7 @@ from lowering.egraph.patterns import Pattern, parse_pattern
 from lowering.egraph.snapshot import Node, Value
 from lowering.ir.operator import Operator, Trait
 
+SKIP_NORM = "SkipLayerNormalization"
 _Condition = Callable[[Match], bool]
 _NORM_DTYPES = ("float16", "float32", "float64")
 
@@ -205,8 +206,8 @@ def is_skip_connection(node: Node) -> bool:
 def _with_skip_connection(norm: Step) -> Iterator[Step]:
     x = normalized_by(norm)
     for total in filter(is_skip_connection, producers(x) if x else ()):
-        yield Step("SkipLayerNormalization", (total, *norm.parts))
+        yield Step(SKIP_NORM, (total, *norm.parts))
         for inner in (node for summand in total.operands for node in producers(summand)):
             row = shape_of(total.value)[-1:]
             if inner.op is ops.add and any(x.is_constant and shape_of(x) == row for x in inner.operands):
-                yield Step("SkipLayerNormalization", (inner, total, *norm.parts))
+                yield Step(SKIP_NORM, (inner, total, *norm.parts))

@@ -36,6 +36,16 @@ class OnnxRuntimeModel(Runtime):
         """Of a kernel in a fixed program, where the nodes before it decide its layout."""
         return self._prediction.time(kernel.nodes)
 
+    def name_of(self, kernel: Kernel) -> str | None:
+        """The runtime's name for a fused kernel."""
+        return self._prediction.step_to(kernel.nodes[-1].value).kernel
+
+    def without(self, kernel: str) -> OnnxRuntimeModel:
+        """For the prices of a program of which the runtime is known not to make this kernel."""
+        other = copy(self)
+        other._prediction = Prediction(self._prediction.rates, absent=kernel)
+        return other
+
     def groups(self, snapshot: Snapshot) -> Iterator[Sequence[Node]]:
         for step in self._prediction.steps(snapshot):
             # A plan has no kernel around a tuple's field, so such a step is listed in pieces.

@@ -18,8 +18,8 @@ from lowering.ir.operator import Kind
 class Prediction:
     """Everything about a value follows from what comes before it, and is worked out when first asked for."""
 
-    def __init__(self, rates: Rates) -> None:
-        self.rates = rates
+    def __init__(self, rates: Rates, absent: str | None = None) -> None:
+        self.rates, self._absent = rates, absent  # a fused kernel that is not made
         self.blocked: set[Value] = set()
         self._steps: dict[Value, Step] = {}  # the longest that can end in each value
         self._work: dict[Value, list[Term]] = {}  # of that step, with its share of the reorders
@@ -44,6 +44,10 @@ class Prediction:
             step.kernel or name_of(step.parts[0]) for step in steps if step.parts[0].kind is not Kind.FREE
         )
         return found + Counter("ReorderOutput" if x in self.blocked else "ReorderInput" for x in reordered)
+
+    def step_to(self, value: Value) -> Step:
+        self._settle(value)
+        return self._steps[value]
 
     def time(self, nodes: Sequence[Node]) -> float:
         self._settle(nodes[-1].value)
@@ -116,6 +120,8 @@ class Prediction:
     def _is_possible(self, step: Step) -> bool:
         if len(step.parts) == 1:
             return True
+        if step.kernel and step.kernel == self._absent:
+            return False
         readers = _readers(step)
         private = all(part.value.uses == readers[part.value] for part in step.parts[:-1])
         follows = step.kernel == "Conv" and step.blocking is Blocking.FOLLOWS

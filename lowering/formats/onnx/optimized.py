@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnx import ModelProto, NodeProto, TensorProto
+from onnx import ModelProto, NodeProto, TensorProto, helper, load
 
 from lowering.formats.onnx.files import Written
 from lowering.formats.onnx.graphs import all_nodes, without
 from lowering.formats.onnx.runtime import save_optimized
+from lowering.formats.onnx.tensors import is_external
 from lowering.scratch import scratch_folder
 
 _SMALLEST_HOLLOW = 4096  # bytes; what a fusion asks of a larger constant is its shape
@@ -50,9 +52,8 @@ def optimized(written: Written, library: str | Path | None) -> Optimized:
     with scratch_folder() as folder:
         with (folder / _ZEROS).open("wb") as zeros:
             zeros.truncate(longest)
-        (folder / "model.onnx").write_bytes(model.SerializeToString())
-        save_optimized(folder / "model.onnx", folder / "optimized.onnx", library)
-        result = ModelProto.FromString((folder / "optimized.onnx").read_bytes())
+        # What reading has left to fold is large, such as the transpose of a tied embedding.
+        result = _saved(model, folder, library, folds=False)
     old, new = (_producers(each) for each in (model, result))
     constants = {tensor.name for each in (model, result) for tensor in each.graph.initializer}
     boundary = old.keys() & new.keys() | constants
@@ -64,6 +65,30 @@ def optimized(written: Written, library: str | Path | None) -> Optimized:
         if made and sum(node.op_type != "Constant" for node in parts.values()) > 1:
             fusions[name] = Fusion(made[0], name, tuple(parts))
     return Optimized(Counter(node.op_type for node in all_nodes(result.graph.node)), fusions)
+
+
+def source_kernels(source: ModelProto, library: str | Path | None) -> Counter[str]:
+    """Of a model as its author saved it. Large weights become inputs, so that none is read or folded."""
+    model = without(source, "graph")
+    model.graph.CopyFrom(without(source.graph, "initializer"))
+    inputs = {value.name for value in model.graph.input}
+    for tensor in source.graph.initializer:
+        if not is_external(tensor) and (len(tensor.dims) < 2 or math.prod(tensor.dims) < _SMALLEST_HOLLOW):
+            model.graph.initializer.append(tensor)
+        elif tensor.name not in inputs:
+            model.graph.input.append(
+                helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            )
+    with scratch_folder() as folder:
+        return Counter(
+            node.op_type for node in all_nodes(_saved(model, folder, library, folds=True).graph.node)
+        )
+
+
+def _saved(model: ModelProto, folder: Path, library: str | Path | None, *, folds: bool) -> ModelProto:
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    save_optimized(folder / "model.onnx", folder / "optimized.onnx", library, folds=folds)
+    return load(folder / "optimized.onnx", load_external_data=False)
 
 
 def _producers(model: ModelProto) -> dict[str, NodeProto]:

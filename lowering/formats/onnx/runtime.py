@@ -46,16 +46,16 @@ def _options(threads: int | None, library: str | Path | None) -> Any:
     return options
 
 
-def save_optimized(model: Path, to: Path, library: str | Path | None) -> None:
+def save_optimized(model: Path, to: Path, library: str | Path | None, *, folds: bool) -> None:
     """After the fusions, and before the layouts, which depend on the processor and rename every value."""
     options = _options(1, library)
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.optimized_model_filepath = str(to)
     options.add_session_config_entry("session.disable_prepacking", "1")
     with _reporting("load the model"):
-        # What reading has left to fold is large, such as the transpose of a tied embedding.
+        off = [] if folds else ["ConstantFolding"]
         onnxruntime.InferenceSession(
-            model, options, [PROVIDER], enable_fallback=False, disabled_optimizers=["ConstantFolding"]
+            model, options, [PROVIDER], enable_fallback=False, disabled_optimizers=off
         )
 
 

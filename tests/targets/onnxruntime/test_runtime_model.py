@@ -217,3 +217,16 @@ def test_one_row_times_weights_that_outgrow_the_cache_is_cheapest_with_them_pack
         return eqsat.optimize(model, max_iterations=1).report.before.cost
 
     assert cost([1, 256], "Gemm<transB=1>(x, w)") < 0.7 * cost([256, 1], "MatMul(w, x)")
+
+
+@pytest.mark.skipif(IS_OLDER_RUNTIME, reason="older runtimes lack this fusion")
+@pytest.mark.parametrize("hidden", [False, True])
+def test_no_gain_is_claimed_from_a_skip_norm_that_the_runtime_never_made(hidden):
+    """A Reshape to a computed shape hides from the runtime that the summands are alike."""
+    other = "s = Shape(x) t = Abs(s) v = Neg(x) u = Reshape(v, t)" if hidden else "u = Neg(x)"
+    nodes = f"{other} a = Add(u, x) y = LayerNormalization(a, g, g)"
+    model = parsed(f"(float[n,64,256] x) => (float[n,64,256] y) {{ {nodes} }}", g=(256,))
+    assert ("SkipLayerNormalization" in op_types(saved_graph(model))) != hidden
+    result = eqsat.optimize(model, typical_shape={"x": (4, 64, 256)})
+    assert "SkipLayerNormalization" not in op_types(saved_graph(result.to_onnx()))
+    assert (result.report.before.cost < 1.2 * result.report.after.cost) == hidden
