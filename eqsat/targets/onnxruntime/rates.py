@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from eqsat.targets.onnxruntime.prices.work import Term
+from eqsat.targets.onnxruntime.prices.work import AT_HAND, Term
 from lowering.errors import EqsatError, suggestion
 
 # Nanoseconds, for float32, as `eqsat calibrate` fitted them on an AVX2 core and on an AVX-512 one. They are fixed,
@@ -160,15 +160,17 @@ class Rates:
         each, threads = self.each, self.threads
         if threads == 1:
             return sum([each[rate] * amount for rate, amount, _ in work], 0.0)
-        total, divided, crosses = 0.0, True, False
+        total, divided, at_hand, crosses = 0.0, True, False, False
         for rate, amount, pieces in work:
             if rate == "launch":  # a kernel's terms follow its launch
-                divided = crosses = False
+                divided, at_hand, crosses = False, (rate, amount, pieces) == AT_HAND, False
             if pieces > 1 and amount:
-                total += each[rate] * amount * math.ceil(pieces / threads) / pieces
+                share = math.ceil(pieces / threads) / pieces
+                # The cores share the way to memory, so two fetch about 1.4 times as fast as one.
+                total += each[rate] * amount * (math.sqrt(share) if rate == "spill" else share)
                 total += 0 if divided else _HANDOFF * each["launch"]
                 divided = True
-            elif rate == "far":
+            elif rate == "far" and not at_hand:
                 total += (each[rate] + _CROSSING * each["stream"]) * amount
                 crosses = True
             else:

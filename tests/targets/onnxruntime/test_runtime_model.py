@@ -230,3 +230,11 @@ def test_no_gain_is_claimed_from_a_skip_norm_that_the_runtime_never_made(hidden)
     result = eqsat.optimize(model, typical_shape={"x": (4, 64, 256)})
     assert "SkipLayerNormalization" not in op_types(saved_graph(result.to_onnx()))
     assert (result.report.before.cost < 1.2 * result.report.after.cost) == hidden
+
+
+@pytest.mark.parametrize(("shape", "axes"), [([8, 512, 256], [2]), ([4, 512, 40, 40], [2, 3])])
+def test_a_slice_of_an_input_goes_before_a_reduction_that_threads_divide(shape, axes):
+    bounds = {name: np.array([n]) for name, n in {"begin": 0, "end": 64, "axis": 1}.items()}
+    nodes = f"m = ReduceMean<axes={axes}>(x) y = Slice(m, begin, end, axis)"
+    model = parsed(f"(float{shape} x) => (float[] y) {{ {nodes} }}", 17, **bounds)
+    assert op_types(eqsat.optimize(model).to_onnx()) == ["Slice", "ReduceMean"]

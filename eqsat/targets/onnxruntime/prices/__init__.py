@@ -12,7 +12,7 @@ from eqsat.targets.onnxruntime.prices import (
     quantized,
     reductions,
 )
-from eqsat.targets.onnxruntime.prices.work import PRICES, Term, Terms, padded, shares, traffic
+from eqsat.targets.onnxruntime.prices.work import AT_HAND, PRICES, Term, Terms, padded, shares, traffic
 from eqsat.targets.onnxruntime.steps import Step
 from lowering import ops
 from lowering.egraph.snapshot import Node, Value
@@ -49,6 +49,8 @@ def step_work(step: Step, block: int, blocked: bool) -> Terms:
         yield from traffic(2 * step.output.bytes * step.output.is_result)  # a result is no view, but a copy
         return
     yield Term("launch", 1)
+    if all(x.source is not None for x in step.inputs):
+        yield AT_HAND
     if step.kernel is None:
         yield from _node_work(last, block if blocked else None)
     elif step.quantized and step.anchor:

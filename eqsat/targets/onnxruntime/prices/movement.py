@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 
 from eqsat.targets.onnxruntime.operators import RESIZES, attribute, resizing, shape_of
-from eqsat.targets.onnxruntime.prices.work import Term, Terms, price_of, shares, times, traffic
+from eqsat.targets.onnxruntime.prices.work import Term, Terms, price_of, shares, spillage, times, traffic
 from lowering import ops
 from lowering.egraph.snapshot import Node, Value
 
@@ -70,6 +70,10 @@ def _slice(node: Node) -> Terms:
         stepped = [node.attrs["axis"]]
     if node.op is ops.strided_slice:
         yield from _as_split(node)
+    # The part is read from wherever the whole lies.
+    yield Term(
+        "spill", node.value.bytes / 8 * (spillage(node.operands[0].bytes) - spillage(node.value.bytes))
+    )
     if len(shape) - 1 in stepped:
         yield Term("slice_step", node.value.elements)
         return (yield from _copied(node.value, "slice_run", shape[-1]))

@@ -20,6 +20,8 @@ class Term(NamedTuple):
     pieces: int = 1
 
 
+# It takes no time, and marks a kernel that reads only the model's inputs, which no other thread has written.
+AT_HAND = Term("launch", 0)
 Terms: TypeAlias = Iterator[Term]
 Price: TypeAlias = Callable[[Node], Terms]
 PRICES: dict[str, Price] = {}  # by a record's name, or by ONNX's for an operator that is passed through
