@@ -238,3 +238,9 @@ def test_a_slice_of_an_input_goes_before_a_reduction_that_threads_divide(shape, 
     nodes = f"m = ReduceMean<axes={axes}>(x) y = Slice(m, begin, end, axis)"
     model = parsed(f"(float{shape} x) => (float[] y) {{ {nodes} }}", 17, **bounds)
     assert op_types(eqsat.optimize(model).to_onnx()) == ["Slice", "ReduceMean"]
+
+
+def test_an_activation_goes_before_a_last_resize_that_no_thread_shares():
+    nodes = 'u = Resize<mode="nearest">(x, "", factors) s = Sigmoid(u) y = Mul(u, s)'
+    model = parsed(f"(float[1,24,40,40] x) => (float[] y) {{ {nodes} }}", factors=np.float32([1, 1, 4, 4]))
+    assert op_types(eqsat.optimize(model).to_onnx())[-1] == "Resize"

@@ -49,7 +49,8 @@ def step_work(step: Step, block: int, blocked: bool) -> Terms:
         yield from traffic(2 * step.output.bytes * step.output.is_result)  # a result is no view, but a copy
         return
     yield Term("launch", 1)
-    if all(x.source is not None for x in step.inputs):
+    read = sum([x.bytes for x in step.inputs if x.source is None])
+    if not read or (step.output.is_result and read < step.output.bytes):
         yield AT_HAND
     if step.kernel is None:
         yield from _node_work(last, block if blocked else None)

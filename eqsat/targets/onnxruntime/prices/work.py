@@ -20,7 +20,7 @@ class Term(NamedTuple):
     pieces: int = 1
 
 
-# It takes no time, and marks a kernel that reads only the model's inputs, which no other thread has written.
+# It takes no time, and marks a kernel whose bulk is the model's inputs or results, which no other thread has touched.
 AT_HAND = Term("launch", 0)
 Terms: TypeAlias = Iterator[Term]
 Price: TypeAlias = Callable[[Node], Terms]
