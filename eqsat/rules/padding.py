@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from eqsat.rules.examples import example
-from eqsat.rules.guards import computed
+from eqsat.rules.guards import computed, has_positions
 from eqsat.rules.language import Example, require, rule
 from lowering import ops
 from lowering.egraph.terms import Term
-from lowering.ir import ranges
+from lowering.ir import dims, ranges
 from lowering.ir.dtypes import Number
 from lowering.ir.expr import Expr
 from lowering.ops.common import layout_of
@@ -46,6 +46,13 @@ def pad_into_quantized_conv(root: Term, padded: Term, x: Term, zero: Term) -> Ex
     return root.rebuilt(x, *root.operands[1:], padding=_joint_padding(root, padded, zero.range.low))
 
 
+def _pooled(root: Term, padded: Term, x: Term, fill: Number, **attrs: bool) -> Expr:
+    padding = _joint_padding(root, padded, fill)
+    widened = (dim for dim, widths in zip(x.shape, padded.attrs["pad_width"], strict=True) if any(widths))
+    require(not any(map(dims.zeros, widened)) or has_positions(x), "a pool fails on an empty image")
+    return root.rebuilt(x, padding=padding, **attrs)
+
+
 @rule("(avg_pool1d | avg_pool2d | avg_pool3d)(padded := pad(x, const()))", exact=True)
 def pad_into_average_pool(root: Term, padded: Term, x: Term) -> Expr:
     """An average pool can pad with zeros itself, if it counts them."""
@@ -53,14 +60,14 @@ def pad_into_average_pool(root: Term, padded: Term, x: Term) -> Expr:
         root.attrs["count_include_pad"] or not any(root.attrs["padding"]), "its own padding is not counted"
     )
     require(not root.attrs["ceil_mode"], "runtimes disagree on the last window under ceil_mode")
-    return root.rebuilt(x, padding=_joint_padding(root, padded, 0), count_include_pad=True)
+    return _pooled(root, padded, x, 0, count_include_pad=True)
 
 
 @rule("(max_pool1d | max_pool2d | max_pool3d)(padded := pad(x, const()))", exact=True)
 def lowest_pad_into_max_pool(root: Term, padded: Term, x: Term) -> Expr:
     """A max-pool can do the padding itself, if the pad's value is the dtype's lowest."""
     require(not root.attrs["ceil_mode"], "runtimes disagree on the last window under ceil_mode")
-    return root.rebuilt(x, padding=_joint_padding(root, padded, lowest(root.dtype)))
+    return _pooled(root, padded, x, lowest(root.dtype))
 
 
 def _twice(mode: str, outer: tuple[int, int]) -> Example:

@@ -28,6 +28,11 @@ _FINISHING = (
 
 def explore(run: Run, model: CostModel) -> dict[str, Explored]:
     """The e-graph of each function that is to be optimized, with the rules that can pay under this model."""
+    if getattr(run.program.origin, "as_written", False):
+        run.warnings.append(
+            "the model stays as it was written: ONNX Runtime infers wrong or invalid shapes in it, "
+            "and may fail once it is simpler"
+        )
     rules = run.options.active_rules(rules_for(model))
     entries = requirements.entry_functions(run.program, run.options)
     prepared = [_prepared(function, run) for function in requirements.selected(run.program, run.options)]

@@ -208,6 +208,15 @@ def result_types(node: View, bodies: list[ReadBody]) -> list[tuple[Type, TypePro
     ]
 
 
+def misleads(node: View, bodies: list[ReadBody], opset: int) -> bool:
+    """Before opset 11 the branches of an If were to agree, so a fixed size in one is inferred for both."""
+    if node.proto.op_type != "If" or opset >= 11:
+        return False
+    shapes = ([getattr(type, "shape", ()) for type in body.results] for body in bodies)
+    axes = (sizes for each in zip(*shapes, strict=False) for sizes in zip(*each, strict=False))
+    return any(len(set(sizes)) > 1 and any(isinstance(size, int) for size in sizes) for sizes in axes)
+
+
 def _either(a: Type, b: Type, sizes: Sizes) -> Type | None:
     if isinstance(a, TensorType) and isinstance(b, TensorType) and a.rank == b.rank:
         pairs = zip(a.shape, b.shape, strict=True)

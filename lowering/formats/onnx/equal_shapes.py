@@ -21,6 +21,8 @@ from lowering.ir.expr import CONST, VAR, Expr
 from lowering.ir.program import Function, Program
 from lowering.ir.types import TensorType
 
+_OPSET_OF_FALSE_SLICES = 10
+
 
 def declarations(program: Program, main: Function, source: ModelProto) -> dict[Expr, TypeProto]:
     """The types to declare. A size that is no input's gets a name that the source model does not use."""
@@ -38,13 +40,20 @@ def declarations(program: Program, main: Function, source: ModelProto) -> dict[E
 
 
 def _declared(program: Program, main: Function) -> Iterator[Expr]:
-    origin = program.origin
-    if isinstance(origin, Origin) and origin.options.independent_dims and not origin.as_written:
+    if _has_false_names(program):
         computed = (x for f in program.functions for x in f.nodes if x.op not in (VAR, CONST, ops.retype))
         shaped = (x for x in computed if isinstance(x.type, TensorType) and not is_flat(x))
         yield from (x for x in shaped if not dims.is_static(x.shape))
     elif any(node.op is ops.conv2d for node in main.nodes):
         yield from (x for node in main.nodes if _joins_images(node) for x in node.operands)
+
+
+def _has_false_names(program: Program) -> bool:
+    """Whether inference would give unequal sizes one name. In opset 10 a sliced axis keeps that of the whole."""
+    origin = program.origin
+    if not isinstance(origin, Origin) or origin.as_written:
+        return False
+    return origin.options.independent_dims or origin.target.opset == _OPSET_OF_FALSE_SLICES
 
 
 def _joins_images(node: Expr) -> bool:

@@ -87,8 +87,10 @@ def believed(node: View, position: int, inferred: TypeProto) -> tuple[Type, Type
     return _by_rule(node, rule, read_type(proto, size)), shapeless(proto) if rule else proto
 
 
-def misleads(inferred: TypeProto, type: Type) -> bool:
+def misleads(node: View, inferred: TypeProto, type: Type) -> bool:
     """Whether ONNX's inference, by which the runtime checks the later nodes, is known to be wrong."""
+    if node.proto.op_type == "Squeeze" and _squeezed_axes(node) == []:
+        return True
     said = read_type(inferred, lambda dim: dim.dim_value if dim.HasField("dim_value") else dims.symbol("any"))
     return not compatible(said, type)
 
@@ -98,11 +100,15 @@ def _is_tested(node: View) -> bool:
     if any(isinstance(x.type, UnknownType) and x.type.dtype for x in node.operands[1:]):
         return False  # ONNX may take an optional input without a shape for one that is left out
     if op_type == "Squeeze":  # for an empty list of axes, the runtime drops every axis of extent 1
-        listed = node.get("axes") if second is None else node.sizes.vector(second)
+        listed = _squeezed_axes(node)
         return bool(listed) or (listed is None and second is None)
     if op_type == "SplitToSequence":  # the runtime heeds `keepdims` even if it is told the parts' sizes
         return second is None or bool(node.get("keepdims"))
     return op_type in TESTED
+
+
+def _squeezed_axes(node: View) -> object:
+    return node.get("axes") if (given := node.optional(1)) is None else node.sizes.vector(given)
 
 
 def contrib_types(node: View, declared: list[TypeProto]) -> list[Type]:

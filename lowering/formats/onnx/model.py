@@ -66,7 +66,13 @@ def _loadable(model: ModelProto, path: Path | None, options: OnnxOptions) -> Pro
         learnt = _Learnt(nonzero, loading.leading_to(model.graph, facts.rejected), facts.weights)
         program, _ = _read(model, path, options, learnt)
     doubtful = facts.rejected or model.functions or len(program.functions) > 1
-    if not doubtful or facts.endless or not loading.new_load_error(program.origin, write_model(program)):
+    # Around a subgraph the runtime relies on inferred shapes as it runs, and any change may expose a wrong one.
+    fragile = facts.misleading and len(program.functions) > 1
+    if (
+        not doubtful
+        or facts.endless
+        or not (fragile or loading.new_load_error(program.origin, write_model(program)))
+    ):
         return program
     everything = {name for node in graphs.all_nodes(model.graph.node) for name in node.output if name}
     program, _ = _read(model, path, options, _Learnt(nonzero, everything, facts.weights))

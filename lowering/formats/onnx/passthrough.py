@@ -50,8 +50,9 @@ def passed(node: View, schema: defs.OpSchema, scope: Scope, label: Label, *, as_
     if standard:
         note_if_rejected(node, source, facts)
     typed = list(map(partial(believed, node), node.output_positions, inferred))
-    if any(misleads(each, type) for each, (type, _) in zip(inferred, typed, strict=True)):
+    if any(misleads(node, each, type) for each, (type, _) in zip(inferred, typed, strict=True)):
         facts.rejected.update(proto.output)
+        facts.misleading = True
     types = [type for type, _ in typed]
     known = measured(node) if standard and not as_written else None
     pure = standard and not as_written and _is_pure(node, schema, types)

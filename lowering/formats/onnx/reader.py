@@ -128,6 +128,7 @@ class Reader:
         if schema is None:
             values = self._custom(node, bodies, place, label, as_written=as_written)
         elif bodies:
+            self.facts.misleading |= control.misleads(node, bodies, self.facts.target.opset)
             values = opaque(node, control.result_types(node, bodies), place.scope, label, bodies, [])
         else:
             values = passed(node, schema, place.scope, label, as_written=as_written)

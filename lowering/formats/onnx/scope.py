@@ -46,6 +46,7 @@ class Facts:
     constants: dict[Constant, Expr] = field(default_factory=dict)
     foldable: set[Expr] = field(default_factory=set)  # computed from constants, without much growth
     rejected: set[str] = field(default_factory=set)  # results of nodes that would not load; see `loading`
+    misleading: bool = False  # ONNX infers a wrong shape for one of its nodes
     endless: bool = False  # its functions call each other too often for the runtime to be asked to load it
     verdicts: dict[Hashable, bool] = field(default_factory=dict)  # whether each kind of node is rejected
     admitted: set[Hashable] = field(default_factory=set)

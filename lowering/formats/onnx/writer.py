@@ -261,7 +261,8 @@ class _Writer:
                 self.program.function(body.function),
                 [next(rest) for _ in range(body.captures)],
             )
-            if proto.domain in STANDARD and proto.op_type == "Scan":
+            as_written = getattr(self.program.origin, "as_written", False)
+            if proto.domain in STANDARD and proto.op_type == "Scan" and not as_written:
                 _declare_ranks(header, function)
             if proto.domain in STANDARD:
                 bodies.append(self._body(function, header, captures))

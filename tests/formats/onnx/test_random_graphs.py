@@ -15,9 +15,12 @@ from random_graphs import random_model
 import eqsat
 
 _USUAL = 150  # the default of --programs, of which a quick run takes a sixth
-# Graphs with what a quick run seldom draws: a price of an unknown rank, no channels, guessed sizes that disagree, and
-# a slice's end beyond 64 bits.
-_RARE = (814, 923, 3093, 3411, 3929)
+# Graphs with what a quick run seldom draws: a price of an unknown rank, no channels, guessed sizes that disagree, a
+# slice's end beyond 64 bits, shapes that ONNX infers wrongly, and a pool of nothing but padding.
+_RARE = (814, 923, 3093, 3411, 3929, 8292, 8446, 10898, 11544, 14467, 15659)
+_NEW_AVERAGE_POOL = (
+    19  # the opset from which the runtime averages differently over an axis shorter than the window
+)
 
 
 def pytest_generate_tests(metafunc):
@@ -33,6 +36,11 @@ def runnable(seed):
         if IS_OLDER_RUNTIME and '"reflect"' in onnx.printer.to_text(model):
             continue  # they read beyond an axis that is shorter than its padding
         runs = [run for run in zip(feeds, outcomes(model, feeds), strict=True) if not isinstance(run[1], str)]
+        if model.opset_import[0].version < _NEW_AVERAGE_POOL <= (options["opset"] or 0):
+            counts_padding = re.search(
+                r"AveragePool <[^>]*count_include_pad: int = 1", onnx.printer.to_text(model)
+            )
+            options["opset"] = _NEW_AVERAGE_POOL - 1 if counts_padding else options["opset"]
         if runs:
             return model, runs, options
 
