@@ -67,7 +67,8 @@ def test_branches_of_different_ranks_before_opset_11():
                 else_branch=e () => (float[] v) {v=Unsqueeze<axes=[0]>(x)}>}""",
         10,
     )
-    same_results(source, {"c": np.array(True), "x": X})
+    with pytest.warns(UserWarning, match="stays as it was written"):
+        same_results(source, {"c": np.array(True), "x": X})
 
 
 def test_scan_whose_rank_came_from_a_dropped_reshape():

@@ -8,6 +8,7 @@ import re
 
 import numpy as np
 import onnx.printer
+import pytest
 from isolated import outcomes
 from onnx_helpers import IS_OLDER_RUNTIME
 from random_graphs import random_model
@@ -57,6 +58,7 @@ def fault(expected, actual):
     return None
 
 
+@pytest.mark.filterwarnings("ignore:the model stays as it was written")
 def test_random_graph(seed):
     model, runs, options = runnable(seed)
     try:
