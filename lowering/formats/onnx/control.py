@@ -209,12 +209,11 @@ def result_types(node: View, bodies: list[ReadBody]) -> list[tuple[Type, TypePro
 
 
 def misleads(node: View, bodies: list[ReadBody], opset: int) -> bool:
-    """Before opset 11 the branches of an If were to agree, so a fixed size in one is inferred for both."""
+    """Before opset 11 the branches of an If were to agree, so the shapes of one are inferred for both."""
     if node.proto.op_type != "If" or opset >= 11:
         return False
-    shapes = ([getattr(type, "shape", ()) for type in body.results] for body in bodies)
-    axes = (sizes for each in zip(*shapes, strict=False) for sizes in zip(*each, strict=False))
-    return any(len(set(sizes)) > 1 and any(isinstance(size, int) for size in sizes) for sizes in axes)
+    pairs = zip(*(body.results for body in bodies), strict=False)
+    return any(len(set(types)) > 1 or not isinstance(types[0], TensorType) for types in pairs)
 
 
 def _either(a: Type, b: Type, sizes: Sizes) -> Type | None:

@@ -409,6 +409,7 @@ def stale_note(g, name, x):
 @step()
 def contributed(g):
     x, g.rough = g.value(), True
-    return stale_note(
-        g, g.op(g.pick("com.microsoft.Gelu", "com.microsoft.Inverse", "com.microsoft.QuickGelu"), x), x
-    )
+    name = g.pick("Gelu", "Inverse", "QuickGelu")
+    if name == "Inverse" and any(len(set(array.shape[-2:])) > 1 for array in x.arrays.values()):
+        name = "Gelu"  # for a matrix that is not square, the runtime reads memory that it never wrote
+    return stale_note(g, g.op(f"com.microsoft.{name}", x), x)

@@ -18,7 +18,7 @@ import eqsat
 _USUAL = 150  # the default of --programs, of which a quick run takes a sixth
 # Graphs with what a quick run seldom draws: a price of an unknown rank, no channels, guessed sizes that disagree, a
 # slice's end beyond 64 bits, shapes that ONNX infers wrongly, and a pool of nothing but padding.
-_RARE = (814, 923, 3093, 3411, 3929, 8292, 8446, 10898, 11544, 14467, 15659)
+_RARE = (814, 923, 3093, 3320, 3411, 3929, 8292, 8446, 10898, 11544, 14467, 15659)
 _NEW_AVERAGE_POOL = (
     19  # the opset from which the runtime averages differently over an axis shorter than the window
 )
