@@ -60,9 +60,8 @@ class OnnxRuntime(ModelTarget):
 
         if isinstance(model, OnnxRuntimeModel) and any(model.name_of(each) == SKIP_NORM for each in kernels):
             with suppress(EqsatError):
-                if not source_kernels(source.origin.model, source.origin.options.custom_op_library)[
-                    SKIP_NORM
-                ]:
+                made = source_kernels(source.origin.model, source.origin.options.custom_op_library)
+                if not made[SKIP_NORM]:
                     return model.without(SKIP_NORM)
         return model
 
